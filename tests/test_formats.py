@@ -11,6 +11,7 @@ import tensorflow as tf
 import tree
 
 from tests.agents_for_tests import configure, make_agent
+from volley.launch.older_configs import ADDED_SETTINGS
 from volley.rl import variables
 
 DATA = Path(__file__).with_name("data")
@@ -38,7 +39,10 @@ def test_a_format_1_replay_and_plugin_copy_resume(volley):
 
 def fingerprint(settings):
     """Gives the shapes that a checkpoint stores, and what fixed weights make of fixed input."""
-    agent = make_agent(configure(**settings))
+    config = configure(**settings)
+    if "agent.motion_weight" in config.flat():  # as a resume has it
+        config = configure(**settings, agent__motion_weight=ADDED_SETTINGS["agent.motion_weight"])
+    agent = make_agent(config)
 
     def noise(name, shape):
         return np.random.RandomState(zlib.crc32(name.encode())).random_sample(shape)

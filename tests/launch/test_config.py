@@ -1,5 +1,6 @@
 import dataclasses
 import json
+from pathlib import Path
 
 import pytest
 import yaml
@@ -131,6 +132,32 @@ def test_a_new_protocol_or_preset_over_a_stored_config_takes_effect(read):
     config = resolve(old, {"protocol": "sticky", "preset": "published"})
     assert (config.env.sticky_probability, config.env.noop_max_frames) == (0.25, 0)
     assert (config.agent.network, config.agent.epochs) == ("nature", 7)
+
+
+@pytest.fixture
+def older():
+    """A config of `fast` PPO from before it had a motion loss."""
+    return config_files.read(Path(__file__).parents[1] / "data/run-format-1/config.json")
+
+
+def test_an_older_run_keeps_its_recipe(older):
+    _, config = resolve_resume(older, {"agent": "ppo", "preset": "fast", "frames": "9M"})
+    settings = config.flat()
+    stored = {key: value for key, value in older.items() if key.startswith("agent.")}
+    assert {key: settings[key] for key in stored} == stored
+    agent = resolve(older, {"env": "pong"}).agent
+    assert (agent.motion_weight, agent.rate_decay, agent.least_advantage_spread) == (0, 1, 0)
+
+
+@pytest.mark.parametrize("change", [{"agent": "dqn"}, {"agent": "impala"}, {"preset": "published"}])
+def test_an_older_recipe_does_not_cling_to_another_agent_or_preset(older, change):
+    assert resolve(older, change).agent == resolve({"env": "CartPole-v1"}, change).agent
+
+
+def test_an_older_config_is_completed_only_with_settings_that_its_agent_has(read):
+    config = stored(read, agent="dqn")
+    del config["agent.rate_decay"]
+    assert resolve(config) == resolve({"agent": "dqn"})
 
 
 def test_a_resume_may_change_budget_placement_and_logging_only(read):

@@ -41,9 +41,9 @@ def test_one_auxiliary_loss_extends_two_agents(volley, agent, frames):
     last, head = volley.run.metrics[-1], "extensions/prediction_head/bias"
     own_terms = last.get("q_loss") or (
         last["policy_loss"]
-        + 3 * last["value_loss"]
-        - 0.005 * last["entropy"]
-        + 0.025 * last["uniform_kl"]
+        + last["value_loss"]
+        - 0.001 * last["entropy"]
+        + 0.01 * last["uniform_kl"]
     )
     assert last["loss"] == pytest.approx(own_terms + 0.5 * last["prediction_loss"], abs=1e-4)
     assert checkpoints.read(volley.run.checkpoints[-1]).state[head].all()

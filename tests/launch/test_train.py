@@ -124,7 +124,7 @@ def test_a_resume_goes_on_where_the_run_stopped(volley):
     assert after.policy[seen] == 2 * before.policy[seen] > 0
     resumed = next(line for line in run.metrics if line["frames"] > first["frames"])
     peak = run.json("config.json")["agent"]["learning_rate"]
-    assert resumed["learning_rate"] == pytest.approx(peak * (1 - first["frames"] / 4000))
+    assert resumed["learning_rate"] == pytest.approx(peak * (1 - first["frames"] / 4000) ** 2)
 
     for path in run.checkpoints:
         path.unlink()

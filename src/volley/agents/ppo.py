@@ -1,14 +1,18 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 import dataclasses
+from typing import Any
 
 import tensorflow as tf
 
 from volley.rl.actor_critic import ActorCritic, ActorCriticConfig, Prediction
-from volley.rl.agent import Metrics
+from volley.rl.agent import Metrics, UpdateContext
 from volley.rl.experience import Unrolls
+from volley.rl.losses.motion import cell_count, coming_motion
 from volley.rl.losses.policy import clipped_surrogate_loss
 from volley.rl.losses.returns import generalized_advantages
+from volley.rl.network_agent import Loss
+from volley.rl.networks.layers import Dense
 from volley.rl.replicas import mean_share, standardize
 from volley.rl.step import Batch, Step, transitions, without_last_row
 from volley.settings import setting
@@ -16,15 +20,32 @@ from volley.settings import setting
 
 @dataclasses.dataclass(frozen=True)
 class PpoConfig(ActorCriticConfig):
+    learning_rate: float = setting(2e-3, 0, 1e6)
+    rate_decay: float = setting(2.0, 0, 100)
+    adam_beta2: float = setting(0.995, 0, 0.99999)
+    trace_decay: float = setting(0.95, 0, 1)
+    value_weight: float = setting(1.0, 0, 1000)
+    entropy_weight: float = setting(0.001, 0, 1000)
+    uniform_kl_weight: float = setting(0.01, 0, 1000)
+
     # Wide, so that a rare success counts for more than the noise of an ordinary step.
     clip: float = setting(0.6, 0, 1000)
     clip_value: bool = False
+    least_advantage_spread: float = setting(0.2, 0, 1e9)
+    motion_weight: float = setting(2.0, 0, 1000)
+    motion_decay: float = setting(0.85, 0, 1)
 
     @property
     def experience(self) -> Unrolls:
         return self.unrolls(self.envs, shuffles_steps=not self.lstm_units)
 
 
+_FAST_OUTSIDE_ATARI = {
+    "normalize_values": True,
+    "clip": 0.3,
+    "uniform_kl_decay": 0,
+    "least_advantage_spread": 0.0,  # rewards may be of any size
+}
 # CleanRL's ppo_atari_envpool.py.
 _PUBLISHED = {
     "envs": 8,
@@ -35,14 +56,16 @@ _PUBLISHED = {
     "network": "nature",
     "centre_images": False,
     "layer_norm": False,
-    "trace_decay": 0.95,
     "value_weight": 0.25,
     "entropy_weight": 0.01,
     "clip": 0.1,
     "clip_value": True,
     "uniform_kl_weight": 0.0,
+    "least_advantage_spread": 0.0,
+    "motion_weight": 0.0,
     "optimizer": "adam",
     "learning_rate": 2.5e-4,
+    "rate_decay": 1.0,
     "final_rate_share": 0.0,
     "warmup_updates": 0,
     "adam_beta2": 0.999,
@@ -53,15 +76,34 @@ _PUBLISHED = {
 class Ppo(ActorCritic):
     Config = PpoConfig
     PRESETS = {"fast": {}, "published": _PUBLISHED}
-    OUTSIDE_ATARI = {"fast": {"normalize_values": True, "clip": 0.3, "uniform_kl_decay": 0}}
+    OUTSIDE_ATARI = {"fast": _FAST_OUTSIDE_ATARI}
     config: PpoConfig
+
+    def make_extensions(self) -> dict[str, Any]:
+        extensions = super().make_extensions()
+        if self.config.motion_weight and self.spec.is_frame_stack:
+            head = Dense(cell_count(self.spec.observation), gain=0.1)
+            head(tf.zeros([1, self.network.size]))
+            return extensions | {"motion_head": head}
+        return extensions
 
     def prepare(self, batch: Batch) -> Batch:
         steps = super().prepare(batch).steps
         values = steps.extras["value"]
         r_t, discount_t, _ = transitions(steps, values, self.config.discount)
         advantage = generalized_advantages(r_t, discount_t, values, self.config.trace_decay)
-        return without_last_row(batch, advantage=advantage)
+        targets = {"advantage": advantage}
+        if "motion_head" in self.extensions:
+            targets["coming_motion"] = coming_motion(steps, self.config.motion_decay)
+        return without_last_row(batch, **targets)
+
+    def loss(self, minibatch: Batch, context: UpdateContext) -> Loss:
+        loss, steps = super().loss(minibatch, context), minibatch.steps
+        if "coming_motion" not in steps.extras:
+            return loss
+        log_shares = tf.nn.log_softmax(self.extensions["motion_head"](loss.features))
+        surprise = -tf.reduce_sum(steps.extras["coming_motion"] * log_shares, -1)
+        return loss.plus("motion_loss", mean_share(surprise), self.config.motion_weight)
 
     def terms(self, steps: Step, prediction: Prediction, log_pi: tf.Tensor) -> Metrics:
         clip = self.config.clip
@@ -75,7 +117,7 @@ class Ppo(ActorCritic):
             value_loss = tf.maximum(value_loss, tf.square(clipped - target))
 
         if self.config.normalize_advantages:
-            advantage = standardize(advantage, is_real)
+            advantage = standardize(advantage, is_real, self.config.least_advantage_spread)
         log_ratio = log_pi - steps.extras["log_probability"]
         ratio = tf.exp(log_ratio)
 

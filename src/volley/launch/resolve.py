@@ -10,6 +10,7 @@ from volley.agents import agent_class
 from volley.envs.config import GAMES, PROTOCOLS, AtariConfig, EnvConfig, identify
 from volley.errors import InputError, unknown
 from volley.launch.config import DatasetConfig, RunConfig
+from volley.launch.older_configs import ADDED_SETTINGS, former_recipe
 from volley.launch.run_directory import strip_header
 
 Layer = Mapping[str, Any]
@@ -45,11 +46,16 @@ _FREE_ON_RESUME = (
 def resolve(*layers: Layer) -> RunConfig:
     """Applies the layers in order, over the defaults of the preset and the protocol."""
     values: dict[str, Any] = dict(_DEFAULTS)
+    former: Layer = {}
     for layer in layers:
         if "format" in layer:  # a config.json, which says everything
-            values = _chosen(_build(_DEFAULTS | _normalize(strip_header(layer))))
+            config = _build_stored(_DEFAULTS | _normalize(strip_header(layer)))
+            former = former_recipe(config.flat())
+            values = _chosen(config, former)
             continue
         layer = _normalize(layer)
+        if any(layer.get(key, values[key]) != values[key] for key in ("agent.name", "preset")):
+            former = {}
         if "env.name" in layer and layer["env.name"] not in GAMES:
             values.pop("env.protocol", None)
         if "frames" in layer:
@@ -57,7 +63,7 @@ def resolve(*layers: Layer) -> RunConfig:
                 raise InputError("frames and dataset.epochs both set the budget. Give one")
             values.pop("dataset.epochs", None)
         values |= layer
-    return _build(values)
+    return _build({**former, **values})
 
 
 def resolve_resume(stored: Layer, *layers: Layer) -> tuple[RunConfig, RunConfig]:
@@ -93,11 +99,16 @@ def check_env_only(*layers: Layer) -> None:
                 raise InputError(f"only env.* settings apply here, not {key}")
 
 
-def _chosen(config: RunConfig) -> dict[str, Any]:
+def _build_stored(values: Layer) -> RunConfig:
+    own = {f"agent.{name}" for name in _fields(agent_class(values["agent.name"]).Config)}
+    return _build({key: ADDED_SETTINGS[key] for key in own & ADDED_SETTINGS.keys()} | dict(values))
+
+
+def _chosen(config: RunConfig, former: Layer) -> dict[str, Any]:
     """Leaves out defaults, so that a later `--protocol` or `--preset` still takes effect."""
     values = config.flat()
     selectors = {key: values[key] for key in _SELECTORS if key in values}
-    defaults = _build(selectors).flat()
+    defaults = _build({**former, **selectors}).flat()
     return selectors | {key: value for key, value in values.items() if value != defaults[key]}
 
 

@@ -99,5 +99,6 @@ class NetworkAgent(Agent):
     def _learning_rate(self, context: UpdateContext) -> tf.Tensor:
         updates = tf.cast(self.optimizer.steps + 1, tf.float32)
         warmth = tf.minimum(updates / max(self.config.warmup_updates, 1), 1.0)
-        share = tf.maximum(1 - context.progress, self.config.final_rate_share)
+        unused_share = tf.maximum(1 - context.progress, 0.0)
+        share = tf.maximum(unused_share**self.config.rate_decay, self.config.final_rate_share)
         return self.config.learning_rate * warmth * share

@@ -31,9 +31,10 @@ def mean_share(values: tf.Tensor, weights: tf.Tensor | None = None) -> tf.Tensor
     return tf.reduce_sum(values * weights) / tf.maximum(total(tf.reduce_sum(weights)), 1.0)
 
 
-def standardize(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+def standardize(values: tf.Tensor, weights: tf.Tensor, least_spread: float = 0.0) -> tf.Tensor:
     centred = values - total(mean_share(values, weights))
-    return centred / (tf.sqrt(total(mean_share(tf.square(centred), weights))) + 1e-8)
+    spread = tf.sqrt(total(mean_share(tf.square(centred), weights)))
+    return centred / (tf.maximum(spread, least_spread) + 1e-8)
 
 
 def normal(shape: Sequence[int], seed: tf.Tensor) -> tf.Tensor:

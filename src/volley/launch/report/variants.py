@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from volley import plugins
+from volley.launch.older_configs import ADDED_SETTINGS
 from volley.launch.report.scoring import short_count
 from volley.launch.stored_runs import StoredRun
 
@@ -24,9 +25,13 @@ def recipe(run: StoredRun) -> dict[str, Any]:
     }
 
 
+def value_of(settings: Settings, key: str) -> Any:
+    return settings.get(key, ADDED_SETTINGS.get(key))
+
+
 def differences(group: Sequence[Settings]) -> list[str]:
     keys = dict.fromkeys([*_TELLING_FIRST, *(key for settings in group for key in settings)])
-    return [key for key in keys if len({settings.get(key) for settings in group}) > 1]
+    return [key for key in keys if len({value_of(settings, key) for settings in group}) > 1]
 
 
 def names(runs: Sequence[StoredRun], ignored: Sequence[str] = ()) -> list[str]:
@@ -65,13 +70,13 @@ def _refine(stems: Sequence[str], settings: Sequence[Settings]) -> list[str]:
             if _kinds(group, [*keys, key]) > _kinds(group, keys):
                 keys.append(key)
     return [
-        " ".join([stem, *(_mention(key, each.get(key)) for key in telling[stem])])
+        " ".join([stem, *(_mention(key, value_of(each, key)) for key in telling[stem])])
         for stem, each in zip(stems, settings, strict=True)
     ]
 
 
 def _kinds(group: Sequence[Settings], keys: Sequence[str]) -> int:
-    return len({tuple(settings.get(key) for key in keys) for settings in group})
+    return len({tuple(value_of(settings, key) for key in keys) for settings in group})
 
 
 def _mention(key: str, value: Any) -> str:

@@ -11,7 +11,7 @@ class VTrace(NamedTuple):
     q_estimate: tf.Tensor
 
 
-def _accumulate_backwards(term_t: tf.Tensor, decay_t: tf.Tensor) -> tf.Tensor:
+def accumulate_backwards(term_t: tf.Tensor, decay_t: tf.Tensor) -> tf.Tensor:
     """Gives x with x[t] = term_t[t] + decay_t[t] * x[t + 1], and x[T] = 0."""
     term_t.shape.assert_is_compatible_with(decay_t.shape)
     return tf.scan(
@@ -27,7 +27,7 @@ def generalized_advantages(
 ) -> tf.Tensor:
     """Gives the [T, B] advantages of GAE, from [T + 1, B] values."""
     td_error = r_t + discount_t * values[1:] - values[:-1]
-    return _accumulate_backwards(td_error, discount_t * lambda_)
+    return accumulate_backwards(td_error, discount_t * lambda_)
 
 
 def lambda_returns(
@@ -35,7 +35,7 @@ def lambda_returns(
 ) -> tf.Tensor:
     """Mixes the returns of every length, bootstrapping wholly from the last value."""
     bootstrap = tf.concat([(1 - lambda_) * v_t[:-1], v_t[-1:]], axis=0)
-    return _accumulate_backwards(r_t + discount_t * bootstrap, discount_t * lambda_)
+    return accumulate_backwards(r_t + discount_t * bootstrap, discount_t * lambda_)
 
 
 def n_step_returns(
@@ -65,7 +65,7 @@ def vtrace(
         rho_tm1: each action's probability now, over its probability when it was chosen.
     """
     td_error = r_t + discount_t * v_t - v_tm1
-    errors = _accumulate_backwards(
+    errors = accumulate_backwards(
         tf.minimum(rho_tm1, clip_rho) * td_error, discount_t * lambda_ * tf.minimum(rho_tm1, 1)
     )
     next_errors = tf.concat([errors[1:], tf.zeros_like(errors[:1])], axis=0)
