@@ -12,6 +12,7 @@ import tree
 
 from tests.agents_for_tests import configure, make_agent
 from volley.launch.older_configs import ADDED_SETTINGS
+from volley.launch.sweep import checks, sweep_file
 from volley.rl import variables
 
 DATA = Path(__file__).with_name("data")
@@ -37,11 +38,20 @@ def test_a_format_1_replay_and_plugin_copy_resume(volley):
     assert volley.run.summary["learner_steps"] > stored["learner_steps"]
 
 
+def test_a_sweep_of_format_1_runs_gains_a_seed_with_their_recipe(tmp_path):
+    shutil.copytree(DATA / "run-format-1", tmp_path / "ppo/CartPole-v1/seed-1")
+    text = "envs: [CartPole-v1]\nseeds: [2, 1]\nvariants: {ppo: {}, added: {}}"
+    (tmp_path / "sweep.yaml").write_text(text)
+    runs = checks.check(sweep_file.read(tmp_path / "sweep.yaml"), tmp_path, runs_here=False)
+    rates = {(run.planned.variant, run.setup.config.agent.learning_rate) for run in runs}
+    assert rates == {("ppo", 1e-3), ("added", configure("CartPole-v1").agent.learning_rate)}
+
+
 def fingerprint(settings):
     """Gives the shapes that a checkpoint stores, and what fixed weights make of fixed input."""
     config = configure(**settings)
-    if "agent.motion_weight" in config.flat():  # as a resume has it
-        config = configure(**settings, agent__motion_weight=ADDED_SETTINGS["agent.motion_weight"])
+    if "agent.motion_forecast_weight" in config.flat():  # as a resume has it
+        config = configure(**settings, **ADDED_SETTINGS)
     agent = make_agent(config)
 
     def noise(name, shape):

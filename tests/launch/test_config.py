@@ -141,12 +141,17 @@ def older():
 
 
 def test_an_older_run_keeps_its_recipe(older):
-    _, config = resolve_resume(older, {"agent": "ppo", "preset": "fast", "frames": "9M"})
+    overridden = {"agent": "pqn", "preset": "published"}
+    _, config = resolve_resume(older, overridden, {"agent": "ppo", "preset": "fast"})
     settings = config.flat()
     stored = {key: value for key, value in older.items() if key.startswith("agent.")}
     assert {key: settings[key] for key in stored} == stored
     agent = resolve(older, {"env": "pong"}).agent
-    assert (agent.motion_weight, agent.rate_decay, agent.least_advantage_spread) == (0, 1, 0)
+    assert (agent.motion_forecast_weight, agent.rate_decay_power, agent.least_advantage_spread) == (
+        0,
+        1,
+        0,
+    )
 
 
 @pytest.mark.parametrize("change", [{"agent": "dqn"}, {"agent": "impala"}, {"preset": "published"}])
@@ -154,9 +159,15 @@ def test_an_older_recipe_does_not_cling_to_another_agent_or_preset(older, change
     assert resolve(older, change).agent == resolve({"env": "CartPole-v1"}, change).agent
 
 
+def test_an_older_runs_choice_stays_one_when_it_has_become_the_default(older):
+    rate = resolve({}).agent.learning_rate
+    config = resolve(older | {"agent.learning_rate": rate}, {"preset": "published"})
+    assert config.agent.learning_rate == rate
+
+
 def test_an_older_config_is_completed_only_with_settings_that_its_agent_has(read):
     config = stored(read, agent="dqn")
-    del config["agent.rate_decay"]
+    del config["agent.rate_decay_power"]
     assert resolve(config) == resolve({"agent": "dqn"})
 
 

@@ -200,10 +200,14 @@ def test_variants_are_named_by_what_tells_them_apart(tmp_path):
 
 def test_a_setting_that_an_older_run_lacks_counts_as_what_the_run_did(tmp_path):
     make_run(tmp_path / "0", [1], seed=0)
-    make_run(tmp_path / "1", [1], seed=1, agent__motion_weight=0.0)
-    make_run(tmp_path / "2", [1], seed=2, agent__motion_weight=2.0)
+    make_run(tmp_path / "1", [1], seed=1, agent__motion_forecast_weight=0.0)
+    make_run(tmp_path / "2", [1], seed=2, agent__motion_forecast_weight=2.0)
     names = [entry.variant for entry in load(tmp_path).entries]
-    assert names == ["ppo motion_weight=0", "ppo motion_weight=0", "ppo motion_weight=2"]
+    assert names == [
+        "ppo motion_forecast_weight=0",
+        "ppo motion_forecast_weight=0",
+        "ppo motion_forecast_weight=2",
+    ]
 
 
 def test_published_curves_go_with_their_protocol_and_budget(tmp_path):

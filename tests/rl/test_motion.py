@@ -55,7 +55,11 @@ def test_ppo_learns_to_foresee_motion_with_weights_that_no_actor_gets():
     update = tf.function(lambda: agent.update(batch, update_context()), autograph=False)
     losses = [float(update()["motion_loss"]) for _ in range(10)]
     assert losses[-1] < losses[0] - 1
+    with tf.GradientTape() as tape:
+        loss = agent.loss(batch, update_context()).terms["motion_loss"]
+    first_kernel = agent.policy["encoder/images/0/torso/convolutions/0/kernel"]
+    assert tape.gradient(loss, first_kernel, unconnected_gradients="zero").numpy().any()
     # So --init_from works between runs with and without it.
-    plain = make_agent(configure("pong", agent__motion_weight=0))
+    plain = make_agent(configure("pong", agent__motion_forecast_weight=0))
     assert variables.specs_of(plain.policy) == variables.specs_of(agent.policy)
     assert not plain.extensions

@@ -21,7 +21,7 @@ from volley.settings import setting
 @dataclasses.dataclass(frozen=True)
 class PpoConfig(ActorCriticConfig):
     learning_rate: float = setting(2e-3, 0, 1e6)
-    rate_decay: float = setting(2.0, 0, 100)
+    rate_decay_power: float = setting(2.0, 0, 100)
     adam_beta2: float = setting(0.995, 0, 0.99999)
     trace_decay: float = setting(0.95, 0, 1)
     value_weight: float = setting(1.0, 0, 1000)
@@ -32,20 +32,14 @@ class PpoConfig(ActorCriticConfig):
     clip: float = setting(0.6, 0, 1000)
     clip_value: bool = False
     least_advantage_spread: float = setting(0.2, 0, 1e9)
-    motion_weight: float = setting(2.0, 0, 1000)
-    motion_decay: float = setting(0.85, 0, 1)
+    motion_forecast_weight: float = setting(2.0, 0, 1000)
+    motion_forecast_decay: float = setting(0.85, 0, 1)
 
     @property
     def experience(self) -> Unrolls:
         return self.unrolls(self.envs, shuffles_steps=not self.lstm_units)
 
 
-_FAST_OUTSIDE_ATARI = {
-    "normalize_values": True,
-    "clip": 0.3,
-    "uniform_kl_decay": 0,
-    "least_advantage_spread": 0.0,  # rewards may be of any size
-}
 # CleanRL's ppo_atari_envpool.py.
 _PUBLISHED = {
     "envs": 8,
@@ -62,10 +56,10 @@ _PUBLISHED = {
     "clip_value": True,
     "uniform_kl_weight": 0.0,
     "least_advantage_spread": 0.0,
-    "motion_weight": 0.0,
+    "motion_forecast_weight": 0.0,
     "optimizer": "adam",
     "learning_rate": 2.5e-4,
-    "rate_decay": 1.0,
+    "rate_decay_power": 1.0,
     "final_rate_share": 0.0,
     "warmup_updates": 0,
     "adam_beta2": 0.999,
@@ -76,12 +70,12 @@ _PUBLISHED = {
 class Ppo(ActorCritic):
     Config = PpoConfig
     PRESETS = {"fast": {}, "published": _PUBLISHED}
-    OUTSIDE_ATARI = {"fast": _FAST_OUTSIDE_ATARI}
+    OUTSIDE_ATARI = {"fast": {"normalize_values": True, "clip": 0.3, "uniform_kl_decay": 0}}
     config: PpoConfig
 
     def make_extensions(self) -> dict[str, Any]:
         extensions = super().make_extensions()
-        if self.config.motion_weight and self.spec.is_frame_stack:
+        if self.config.motion_forecast_weight and self.spec.is_frame_stack:
             head = Dense(cell_count(self.spec.observation), gain=0.1)
             head(tf.zeros([1, self.network.size]))
             return extensions | {"motion_head": head}
@@ -94,7 +88,7 @@ class Ppo(ActorCritic):
         advantage = generalized_advantages(r_t, discount_t, values, self.config.trace_decay)
         targets = {"advantage": advantage}
         if "motion_head" in self.extensions:
-            targets["coming_motion"] = coming_motion(steps, self.config.motion_decay)
+            targets["coming_motion"] = coming_motion(steps, self.config.motion_forecast_decay)
         return without_last_row(batch, **targets)
 
     def loss(self, minibatch: Batch, context: UpdateContext) -> Loss:
@@ -103,7 +97,7 @@ class Ppo(ActorCritic):
             return loss
         log_shares = tf.nn.log_softmax(self.extensions["motion_head"](loss.features))
         surprise = -tf.reduce_sum(steps.extras["coming_motion"] * log_shares, -1)
-        return loss.plus("motion_loss", mean_share(surprise), self.config.motion_weight)
+        return loss.plus("motion_loss", mean_share(surprise), self.config.motion_forecast_weight)
 
     def terms(self, steps: Step, prediction: Prediction, log_pi: tf.Tensor) -> Metrics:
         clip = self.config.clip
@@ -117,7 +111,9 @@ class Ppo(ActorCritic):
             value_loss = tf.maximum(value_loss, tf.square(clipped - target))
 
         if self.config.normalize_advantages:
-            advantage = standardize(advantage, is_real, self.config.least_advantage_spread)
+            # Only Atari's rewards are known to be whole points. Others may all be tiny.
+            least_spread = self.config.least_advantage_spread if self.spec.is_frame_stack else 0
+            advantage = standardize(advantage, is_real, least_spread)
         log_ratio = log_pi - steps.extras["log_probability"]
         ratio = tf.exp(log_ratio)
 

@@ -5,10 +5,10 @@ from typing import Any
 
 # Each setting that came later, with the value at which a run goes on as it began.
 ADDED_SETTINGS: Mapping[str, float] = {
-    "agent.rate_decay": 1.0,
+    "agent.rate_decay_power": 1.0,
     "agent.least_advantage_spread": 0.0,
-    "agent.motion_weight": 0.0,
-    "agent.motion_decay": 0.85,
+    "agent.motion_forecast_weight": 0.0,
+    "agent.motion_forecast_decay": 0.85,
 }
 _FORMER_FAST_PPO = {
     "agent.learning_rate": 1e-3,
@@ -21,8 +21,7 @@ _FORMER_FAST_PPO = {
 }
 
 
-def former_recipe(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Gives those of a run's settings that are only its preset's former defaults."""
-    if settings["preset"] != "fast" or not ADDED_SETTINGS.items() <= settings.items():
-        return {}
-    return dict(_FORMER_FAST_PPO.items() & settings.items())
+def former_recipe(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Gives the defaults that a run with these settings began with, where today's differ."""
+    is_older_ppo = ADDED_SETTINGS.items() <= settings.items()
+    return _FORMER_FAST_PPO if is_older_ppo and settings["preset"] == "fast" else {}

@@ -54,8 +54,6 @@ def resolve(*layers: Layer) -> RunConfig:
             values = _chosen(config, former)
             continue
         layer = _normalize(layer)
-        if any(layer.get(key, values[key]) != values[key] for key in ("agent.name", "preset")):
-            former = {}
         if "env.name" in layer and layer["env.name"] not in GAMES:
             values.pop("env.protocol", None)
         if "frames" in layer:
@@ -63,7 +61,9 @@ def resolve(*layers: Layer) -> RunConfig:
                 raise InputError("frames and dataset.epochs both set the budget. Give one")
             values.pop("dataset.epochs", None)
         values |= layer
-    return _build({**former, **values})
+    # Another algorithm or preset brings its own defaults.
+    is_same_recipe = values["preset"] == "fast" and former.keys() <= _agent_keys(values)
+    return _build({**former, **values} if is_same_recipe else values)
 
 
 def resolve_resume(stored: Layer, *layers: Layer) -> tuple[RunConfig, RunConfig]:
@@ -100,8 +100,12 @@ def check_env_only(*layers: Layer) -> None:
 
 
 def _build_stored(values: Layer) -> RunConfig:
-    own = {f"agent.{name}" for name in _fields(agent_class(values["agent.name"]).Config)}
-    return _build({key: ADDED_SETTINGS[key] for key in own & ADDED_SETTINGS.keys()} | dict(values))
+    added = {key: ADDED_SETTINGS[key] for key in _agent_keys(values) & ADDED_SETTINGS.keys()}
+    return _build({**added, **values})
+
+
+def _agent_keys(values: Layer) -> set[str]:
+    return {f"agent.{name}" for name in _fields(agent_class(values["agent.name"]).Config)}
 
 
 def _chosen(config: RunConfig, former: Layer) -> dict[str, Any]:

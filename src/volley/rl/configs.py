@@ -19,7 +19,7 @@ class NetworkConfig(AgentConfig, EncoderConfig):
 
     optimizer: Literal["soap", "adam", "rmsprop"] = "soap"
     learning_rate: float = setting(1e-3, 0, 1e6)
-    rate_decay: float = setting(1.0, 0, 100)
+    rate_decay_power: float = setting(1.0, 0, 100)
     final_rate_share: float = setting(0.1, 0, 1)
     warmup_updates: int = setting(30, 0)
     adam_beta1: float = setting(0.9, 0, 0.99999)

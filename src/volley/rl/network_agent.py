@@ -100,5 +100,5 @@ class NetworkAgent(Agent):
         updates = tf.cast(self.optimizer.steps + 1, tf.float32)
         warmth = tf.minimum(updates / max(self.config.warmup_updates, 1), 1.0)
         unused_share = tf.maximum(1 - context.progress, 0.0)
-        share = tf.maximum(unused_share**self.config.rate_decay, self.config.final_rate_share)
+        share = tf.maximum(unused_share**self.config.rate_decay_power, self.config.final_rate_share)
         return self.config.learning_rate * warmth * share

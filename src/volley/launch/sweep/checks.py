@@ -11,7 +11,8 @@ from volley.envs.factory import probe_spec
 from volley.errors import InputError
 from volley.launch import memory_budget, preflight, runtime
 from volley.launch.configure import Setup, configure
-from volley.launch.resolve import differences
+from volley.launch.older_configs import former_recipe
+from volley.launch.resolve import Layer, differences
 from volley.launch.sweep.sweep_file import Sweep
 from volley.launch.sweep_folder import PlannedRun
 from volley.rl.experience import Windows
@@ -39,9 +40,8 @@ def check(sweep: Sweep, folder: Path, runs_here: bool) -> list[CheckedRun]:
     variants: set[str] = set()
     replay_bytes: dict[tuple[str, str], float] = {}
     with_sound_inputs: set[tuple[str, str]] = set()
-    for planned, layers in sweep.layers.items():
+    for planned, setup in _setups(sweep, folder).items():
         with _blaming(planned), runtime.output_to_stderr():
-            setup = configure(layers, str(folder / planned.path), None)
             config, kind = setup.config, (planned.variant, planned.env)
             if config.launcher.name not in ("local", "inline"):
                 raise InputError("each run keeps to one machine. Give --launcher to volley sweep")
@@ -63,6 +63,22 @@ def check(sweep: Sweep, folder: Path, runs_here: bool) -> list[CheckedRun]:
         runs.append(CheckedRun(planned, setup, spec, replay_bytes.get(kind, 0)))
     _check_newcomers(runs)
     return runs
+
+
+def _setups(sweep: Sweep, folder: Path) -> dict[PlannedRun, Setup]:
+    """A variant that an earlier release began keeps that release's defaults for its new runs."""
+
+    def set_up(planned: PlannedRun, *defaults: Layer) -> Setup:
+        with _blaming(planned), runtime.output_to_stderr():
+            return configure([*defaults, *sweep.layers[planned]], str(folder / planned.path), None)
+
+    setups = {planned: set_up(planned) for planned in sweep.layers}
+    begun = {run.variant: setup.before.flat() for run, setup in setups.items() if setup.stored}
+    for planned in setups:
+        settings = begun.get(planned.variant)
+        if settings and (former := former_recipe(settings)):
+            setups[planned] = set_up(planned, dict(former.items() & settings.items()))
+    return setups
 
 
 def _check_newcomers(runs: Sequence[CheckedRun]) -> None:
