@@ -8,7 +8,8 @@ from sf_examples.envpool.atari import train_envpool_atari as example
 class PrintFrames(AlgoObserver):
     def on_training_step(self, runner: Runner, iteration: int) -> None:
         steps = iteration * runner.cfg.batch_size * runner.cfg.num_batches_per_epoch
-        print("frames", steps * runner.cfg.env_frameskip, flush=True)
+        # In one write and on a line of its own, since the workers log to the same pipe.
+        print(f"\nframes {steps * runner.cfg.env_frameskip}\n", end="", flush=True)
 
 
 if __name__ == "__main__":
