@@ -9,7 +9,7 @@ import pytest
 from tests.made_up_runs import STORED, make_run, write_games
 from volley.errors import InputError
 from volley.launch import sweep_folder
-from volley.launch.report import comparison, markup, overlays, study, writing
+from volley.launch.report import comparison, markup, overlays, study, tables, writing
 from volley.launch.report.scoring import Rule
 
 
@@ -208,6 +208,8 @@ def test_a_setting_that_an_older_run_lacks_counts_as_what_the_run_did(tmp_path):
         "ppo motion_forecast_weight=0",
         "ppo motion_forecast_weight=2",
     ]
+    (table,) = tables.settings(load(tmp_path / "0", tmp_path / "2"))
+    assert table.rows == [["agent.motion_forecast_weight", "0", "2"]]
 
 
 def test_published_curves_go_with_their_protocol_and_budget(tmp_path):

@@ -67,7 +67,7 @@ def settings(study: Study) -> list[Table]:
     for name, entries in grouped(begun, lambda entry: family(entry.run)).items():
         recipes = {entry.variant: variants.recipe(entry.run) for entry in entries}
         rows = [
-            [key, *(variants.show(each[key]) if key in each else "" for each in recipes.values())]
+            [key, *(_setting(each, key) for each in recipes.values())]
             for key in variants.differences(list(recipes.values()))
         ]
         if rows:
@@ -79,6 +79,11 @@ def settings(study: Study) -> list[Table]:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _setting(recipe: variants.Settings, key: str) -> str:
+    value = variants.value_of(recipe, key)
+    return "" if value is None and key not in recipe else variants.show(value)
 
 
 def _run(entry: Entry) -> list[str]:
