@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from volley import seeds, settings
+from volley.agents import AGENTS, agent_class
 from volley.errors import InputError
 from volley.settings import setting
 
@@ -72,3 +73,12 @@ def test_other_kinds():
 def test_neighbouring_seeds_share_no_stream():
     paths = [(s, g, slot) for s in range(1, 6) for g in range(5) for slot in range(64)]
     assert len({seeds.derive(*path) % 2**31 for path in paths}) == len(paths)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_an_agents_own_default_keeps_the_shared_settings_range(agent):
+    config = agent_class(agent).Config
+    own = {field.name: field.metadata for field in dataclasses.fields(config)}
+    for base in filter(dataclasses.is_dataclass, config.__mro__):
+        for field in dataclasses.fields(base):
+            assert own[field.name] == field.metadata, field.name
