@@ -13,6 +13,8 @@ def test_the_limit_follows_from_the_stages(volley):
     assert result["limit_frames_per_second"] == pytest.approx(limit)
     assert result["share_of_limit"] == pytest.approx(result["frames_per_second"] / limit)
     assert result["bottleneck"] in rates and "learner/training" in result["time_shares"]
+    busy_cores = result["core_seconds_per_frame"] * result["frames_per_second"]
+    assert result["busy_cores"] == pytest.approx(busy_cores) and busy_cores > 0
     assert list(volley.folder.iterdir()) == []
 
 

@@ -1,6 +1,5 @@
 """`volley bench`: how near a real run comes to what this machine's cores could do."""
 
-import contextlib
 import dataclasses
 import json
 import statistics
@@ -12,19 +11,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from volley import files, plugins
 from volley.envs.config import AtariConfig
-from volley.errors import InputError, RunError
-from volley.launch import cores, forking, preflight, stage_rates
+from volley.errors import InputError
+from volley.launch import cores, forking, preflight, stage_rates, usage
 from volley.launch.config import RunConfig
 from volley.launch.resolve import Layer, resolve
 from volley.launch.run_directory import config_document
 from volley.rl import ledger, records
 from volley.rl.experience import Unrolls
-
-_MEMORY_POLL_SECONDS = 1.0
 
 
 def bench(layers: Sequence[Layer], seconds: float, as_json: bool) -> None:
@@ -32,27 +27,43 @@ def bench(layers: Sequence[Layer], seconds: float, as_json: bool) -> None:
     _check_comparable(config)
     preflight.check(config, resumed=None, in_this_process=False)
     config, work = _work(config)
-    rates = forking.call_in_child(
-        lambda: stage_rates.measure(config.env.name, work, config.learner.precision, seconds / 3)
-    )
-    core_seconds_per_step = {name: 1 / rate for name, rate in rates.items()}
-    core_seconds_per_step["train"] *= work.passes
-    limit = cores.allowed_cores() * 4 / sum(core_seconds_per_step.values())
+
+    def measure_stages() -> dict[str, float]:
+        return forking.call_in_child(
+            lambda: stage_rates.measure(
+                config.env.name, work, config.learner.precision, seconds / 4
+            )
+        )
+
+    before = measure_stages()
     # Start-up ends with the first batch, and the rate needs some more.
     experience = config.agent.experience
     batch_frames = 4 * experience.batch_unrolls * experience.length_steps
-    run = _train(dataclasses.replace(config, frames=max(int(limit * seconds), 4 * batch_frames)))
+    frames = max(int(_limit(before, work) * seconds), 4 * batch_frames)
+    run = _train(dataclasses.replace(config, frames=frames))
+    # On both sides of the run, since a shared machine's speed drifts.
+    after = measure_stages()
+    rates = {name: statistics.harmonic_mean([before[name], after[name]]) for name in before}
+    limit, costs = _limit(rates, work), _core_seconds_per_step(rates, work)
     result = {
         "cores": cores.allowed_cores(),
         "passes": work.passes,
         "stage_steps_per_second": rates,
         "limit_frames_per_second": limit,
         "share_of_limit": run["frames_per_second"] / limit,
-        "bottleneck": max(core_seconds_per_step, key=lambda name: core_seconds_per_step[name]),
+        "bottleneck": max(costs, key=lambda name: costs[name]),
         "import_seconds": _import_seconds(),
         **run,
     }
     print(json.dumps(result) if as_json else _describe(result), flush=True)
+
+
+def _core_seconds_per_step(rates: dict[str, float], work: stage_rates.Work) -> dict[str, float]:
+    return {name: (work.passes if name == "train" else 1) / rate for name, rate in rates.items()}
+
+
+def _limit(rates: dict[str, float], work: stage_rates.Work) -> float:
+    return cores.allowed_cores() * 4 / sum(_core_seconds_per_step(rates, work).values())
 
 
 def _work(config: RunConfig) -> tuple[RunConfig, stage_rates.Work]:
@@ -98,7 +109,7 @@ def _train(config: RunConfig) -> dict[str, Any]:
         folder = Path(scratch)
         files.write_json(folder / "bench.json", config_document(dataclasses.asdict(config)))
         command = [sys.executable, "-m", "volley", "train", "--config=bench.json", "--run_dir=run"]
-        peak_bytes = _peak_resident_bytes(command, folder)
+        used = usage.run(command, folder)
         summary = json.loads((folder / "run" / ledger.SUMMARY).read_text())
         lines = (folder / "run" / records.METRICS).read_text().splitlines()
     metrics = [json.loads(line) for line in lines]
@@ -108,37 +119,17 @@ def _train(config: RunConfig) -> dict[str, Any]:
         name.removeprefix("time_share/"): statistics.fmean(m[name] for m in steady if name in m)
         for name in names
     }
+    rate = summary["frames_per_second"]
+    start_up_seconds = max(line.get("start_up_seconds", 0) for line in metrics)
+    busy_cores = used.busy_cores(start_up_seconds, summary["wall_seconds"])
     return {
-        "frames_per_second": summary["frames_per_second"],
+        "frames_per_second": rate,
+        "busy_cores": busy_cores,
+        "core_seconds_per_frame": busy_cores / rate,
         "time_shares": shares,
-        "start_up_seconds": max(line.get("start_up_seconds", 0) for line in metrics),
-        "peak_resident_bytes": peak_bytes,
+        "start_up_seconds": start_up_seconds,
+        "peak_resident_bytes": used.peak_resident_bytes,
     }
-
-
-def _peak_resident_bytes(command: Sequence[str], folder: Path) -> int:
-    """Runs a training command, and watches the memory of all its roles."""
-    peak_bytes, log = 0, folder / "output"
-    with (
-        log.open("wb") as output,
-        subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as process,
-    ):
-        try:
-            while process.poll() is None:
-                peak_bytes = max(peak_bytes, _resident_bytes(process.pid))
-                time.sleep(_MEMORY_POLL_SECONDS)
-        finally:
-            process.terminate()
-    if process.returncode:
-        raise RunError(f"the training run failed:\n{log.read_text(errors='replace')}")
-    return peak_bytes
-
-
-def _resident_bytes(pid: int) -> int:
-    with contextlib.suppress(psutil.Error):
-        launcher = psutil.Process(pid)
-        return sum(p.memory_info().rss for p in [launcher, *launcher.children(recursive=True)])
-    return 0
 
 
 def _import_seconds() -> float:
@@ -158,6 +149,8 @@ def _describe(result: dict[str, Any]) -> str:
             f"  {'limit':<22} {result['limit_frames_per_second']:>8,.0f} frames/s",
             f"  {'end to end':<22} {result['frames_per_second']:>8,.0f} frames/s, "
             f"{result['share_of_limit']:.0%} of the limit",
+            f"  {'busy cores':<22} {result['busy_cores']:>8.2f}, for "
+            f"{result['core_seconds_per_frame'] * 1e6:,.0f} µs a frame",
             f"  {'bottleneck':<22} {result['bottleneck']:>8}",
             f"  {'start-up':<22} {result['start_up_seconds']:>8.1f} s, against "
             f"{result['import_seconds']:.1f} s to import TensorFlow and Reverb",
