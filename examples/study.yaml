@@ -1,4 +1,5 @@
-# PPO with no auxiliary loss against PQN. Try it with --dry_run first: it estimates the hours.
+# PPO with no auxiliary loss and no averaging against PQN.
+# Try it with --dry_run first: it estimates the hours.
 envs: [pong, breakout, boxing]
 seeds: [21, 22]
 settings:
@@ -9,8 +10,9 @@ variants:
       name: ppo
       motion_forecast_weight: 0
       least_advantage_spread: 0
+      average_updates: 1
+      discount: 0.99
       learning_rate: 1e-3
-      rate_decay_power: 1
       adam_beta2: 0.99
       trace_decay: 0.9
       value_weight: 3

@@ -78,7 +78,7 @@ def test_neighbouring_seeds_share_no_stream():
 @pytest.mark.parametrize("agent", AGENTS)
 def test_an_agents_own_default_keeps_the_shared_settings_range(agent):
     config = agent_class(agent).Config
-    own = {field.name: field.metadata for field in dataclasses.fields(config)}
+    own = {field.name: field.metadata.get("range") for field in dataclasses.fields(config)}
     for base in filter(dataclasses.is_dataclass, config.__mro__):
         for field in dataclasses.fields(base):
-            assert own[field.name] == field.metadata, field.name
+            assert own[field.name] == field.metadata.get("range"), field.name

@@ -29,6 +29,20 @@ def setting(default: Any, low: float, high: float = LARGEST) -> Any:
     return dataclasses.field(default=default, metadata={"range": (low, high)})
 
 
+def on_atari(default: Any, otherwise: Any) -> Any:
+    """Gives the `setting` in `otherwise` another default for Atari games.
+
+    Unlike a preset's value, it gives way to a subclass that declares the field again.
+    """
+    metadata = {**otherwise.metadata, "on_atari": default}
+    return dataclasses.field(default=otherwise.default, metadata=metadata)
+
+
+def atari_defaults(section: type) -> dict[str, Any]:
+    fields = dataclasses.fields(section)
+    return {each.name: each.metadata["on_atari"] for each in fields if "on_atari" in each.metadata}
+
+
 def build(section: type[Section], values: Mapping[str, Any], prefix: str = "") -> Section:
     """Makes a settings dataclass from typed values or text. Errors name `prefix` + key."""
     parsed = {name: parse(section, name, value, prefix) for name, value in values.items()}

@@ -134,10 +134,10 @@ def test_a_new_protocol_or_preset_over_a_stored_config_takes_effect(read):
     assert (config.agent.network, config.agent.epochs) == ("nature", 7)
 
 
-@pytest.fixture
-def older():
-    """A config of `fast` PPO from before it had a motion loss."""
-    return config_files.read(Path(__file__).parents[1] / "data/run-format-1/config.json")
+@pytest.fixture(params=["run-format-1/config.json", "pong-config-format-1.json"])
+def older(request):
+    """A config of `fast` PPO from before it had a motion loss, or before it averaged weights."""
+    return config_files.read(Path(__file__).parents[1] / "data" / request.param)
 
 
 def test_an_older_run_keeps_its_recipe(older):
@@ -146,23 +146,42 @@ def test_an_older_run_keeps_its_recipe(older):
     settings = config.flat()
     stored = {key: value for key, value in older.items() if key.startswith("agent.")}
     assert {key: settings[key] for key in stored} == stored
-    agent = resolve(older, {"env": "pong"}).agent
-    assert (agent.motion_forecast_weight, agent.rate_decay_power, agent.least_advantage_spread) == (
-        0,
-        1,
-        0,
-    )
+    agent = resolve(older, {"env": "breakout"}).agent
+    assert (agent.average_updates, agent.discount) == (1, 0.99)
+    for name in ("motion_forecast_weight", "least_advantage_spread"):
+        assert getattr(agent, name) == older.get(f"agent.{name}", 0)
+    assert agent.rate_decay_power == older.get("agent.rate_decay_power", 1)
 
 
 @pytest.mark.parametrize("change", [{"agent": "dqn"}, {"agent": "impala"}, {"preset": "published"}])
 def test_an_older_recipe_does_not_cling_to_another_agent_or_preset(older, change):
-    assert resolve(older, change).agent == resolve({"env": "CartPole-v1"}, change).agent
+    assert resolve(older, change).agent == resolve({"env": older["env.name"]}, change).agent
 
 
 def test_an_older_runs_choice_stays_one_when_it_has_become_the_default(older):
     rate = resolve({}).agent.learning_rate
     config = resolve(older | {"agent.learning_rate": rate}, {"preset": "published"})
     assert config.agent.learning_rate == rate
+
+
+def test_a_config_from_outside_atari_takes_the_atari_defaults_for_a_game(read):
+    assert resolve(stored(read, env="CartPole-v1"), {"env": "pong"}).agent == resolve({}).agent
+
+
+@pytest.mark.parametrize("env", ["pong", "CartPole-v1"])
+def test_defaults_and_presets_of_a_subclass_beat_the_atari_defaults(tmp_path, env):
+    (tmp_path / "mine.py").write_text(
+        "import dataclasses\n"
+        "from volley import extend as vx\n"
+        "class Mine(vx.Ppo):\n"
+        "    PRESETS = {'fast': {'learning_rate': 0.5}}\n"
+        "    @dataclasses.dataclass(frozen=True)\n"
+        "    class Config(vx.Ppo.Config):\n"
+        "        discount: float = 0.5\n"
+    )
+    agent = resolve({"agent": f"{tmp_path / 'mine.py'}:Mine", "env": env}).agent
+    assert (agent.learning_rate, agent.discount) == (0.5, 0.5)
+    assert agent.average_updates == resolve({"env": env}).agent.average_updates
 
 
 def test_an_older_config_is_completed_only_with_settings_that_its_agent_has(read):
@@ -178,7 +197,7 @@ def test_a_resume_may_change_budget_placement_and_logging_only(read):
     assert (config.frames, config.seed, config.env.protocol) == (9e6, 3, "classic")
     for change, message in [
         ({"seed": 4}, "seed: the run has 3, you gave 4"),
-        ({"agent.discount": 0.5}, "agent.discount: the run has 0.99, you gave 0.5"),
+        ({"agent.discount": 0.5}, "agent.discount: the run has 0.98, you gave 0.5"),
         ({"protocol": "sticky"}, "env.protocol: the run has classic, you gave sticky"),
         ({"learner.precision": "float32"}, "the run has auto, you gave float32"),
         (stored(read, protocol="classic"), "seed: the run has 3, you gave 1"),

@@ -41,7 +41,7 @@ def case(agent):
 
 
 CASES = {agent: case(agent) for agent in AGENTS}
-CASES["with a motion loss"] = case("ppo") | {"env": "breakout"}
+CASES["with a motion loss and averaging"] = case("ppo") | {"env": "breakout"}
 CASES["as on GPUs"] = case("dqn")
 
 

@@ -15,13 +15,15 @@ from volley.rl.network_agent import Loss
 from volley.rl.networks.layers import Dense
 from volley.rl.replicas import mean_share, standardize
 from volley.rl.step import Batch, Step, transitions, without_last_row
-from volley.settings import setting
+from volley.settings import on_atari, setting
 
 
 @dataclasses.dataclass(frozen=True)
 class PpoConfig(ActorCriticConfig):
-    learning_rate: float = setting(2e-3, 0, 1e6)
-    rate_decay_power: float = setting(2.0, 0, 100)
+    discount: float = on_atari(0.98, otherwise=setting(0.99, 0, 1))
+    learning_rate: float = on_atari(3e-3, otherwise=setting(2e-3, 0, 1e6))
+    rate_decay_power: float = on_atari(1.0, otherwise=setting(2.0, 0, 100))
+    average_updates: int = on_atari(64, otherwise=setting(1, 1, 100_000))
     adam_beta2: float = setting(0.995, 0, 0.99999)
     trace_decay: float = setting(0.95, 0, 1)
     value_weight: float = setting(1.0, 0, 1000)
@@ -47,6 +49,7 @@ _PUBLISHED = {
     "epochs": 4,
     "minibatch_size": 256,
     "lag_rounds": 0,
+    "discount": 0.99,
     "network": "nature",
     "centre_images": False,
     "layer_norm": False,
@@ -64,6 +67,7 @@ _PUBLISHED = {
     "warmup_updates": 0,
     "adam_beta2": 0.999,
     "adam_epsilon": 1e-5,
+    "average_updates": 1,
 }
 
 

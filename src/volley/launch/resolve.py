@@ -148,9 +148,10 @@ def _build(values: Layer) -> RunConfig:
         raise unknown("preset", preset, agent.PRESETS)
     sections = _sections() | {"agent": agent.Config, "env": AtariConfig}
     _refuse_unknown_keys(values, sections)
-    recipe = dict(agent.PRESETS[preset])
-    if values["env.name"] not in GAMES:
-        recipe |= agent.OUTSIDE_ATARI.get(preset, {})
+    if values["env.name"] in GAMES:
+        recipe = {**settings.atari_defaults(agent.Config), **agent.PRESETS[preset]}
+    else:
+        recipe = {**agent.PRESETS[preset], **agent.OUTSIDE_ATARI.get(preset, {})}
     values = {f"agent.{key}": value for key, value in recipe.items()} | dict(values)
     built: dict[str, Any] = {
         name: settings.build(section, _section(values, name), f"{name}.")

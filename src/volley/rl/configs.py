@@ -26,6 +26,7 @@ class NetworkConfig(AgentConfig, EncoderConfig):
     adam_beta2: float = setting(0.99, 0, 0.99999)
     adam_epsilon: float = setting(1e-8, 1e-30, 1)
     max_gradient_norm: float = setting(0.5, 1e-9, 1e9)
+    average_updates: int = setting(1, 1, 100_000)
 
     def check(self, spec: EnvSpec) -> None:
         self.check_observation(spec)

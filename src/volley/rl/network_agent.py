@@ -9,6 +9,7 @@ from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
 from volley.rl import replicas
 from volley.rl.agent import PLAIN, PRIORITY, Agent, Compute, Metrics, UpdateContext, Variables
+from volley.rl.averaging import WeightAverage
 from volley.rl.networks.base import Network
 from volley.rl.networks.targets import Target
 from volley.rl.optimizers import Optimizer
@@ -35,6 +36,7 @@ class NetworkAgent(Agent):
         self.extensions = self.make_extensions()
         self.target: Any = self.make_target()
         trained = named_variables(self.network, only_trainable=True)
+        self._average = WeightAverage(dict(trained), config.average_updates)
         trained |= named_variables(self.extensions, "extensions", only_trainable=True)
         # Rotated heads move too slowly.
         hidden = [name for name in trained if name.endswith("kernel") and "_head/" not in name]
@@ -78,6 +80,7 @@ class NetworkAgent(Agent):
     @property
     def state(self) -> Variables:
         own = named_variables({"optimizer": self.optimizer, "extensions": self.extensions})
+        own |= named_variables(self._average, "average")
         return own | (self.target.variables if self.target else {})
 
     def initial_state(self, batch_size: int) -> Nest:
@@ -88,6 +91,10 @@ class NetworkAgent(Agent):
         return batch
 
     def update(self, minibatch: Batch, context: UpdateContext) -> Metrics:
+        with self._average.training():
+            return self._descend(minibatch, context)
+
+    def _descend(self, minibatch: Batch, context: UpdateContext) -> Metrics:
         if self.target:
             self.target.follow(self.optimizer.steps)
         with tf.GradientTape() as tape:
