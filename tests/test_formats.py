@@ -47,6 +47,21 @@ def test_a_sweep_of_format_1_runs_gains_a_seed_with_their_recipe(tmp_path):
     assert rates == {("ppo", 1e-3), ("added", configure("CartPole-v1").agent.learning_rate)}
 
 
+@pytest.mark.parametrize("env", ["pong", "CartPole-v1"])
+def test_a_sweep_from_before_averaging_keeps_its_recipe_in_every_environment(tmp_path, env):
+    stored = json.loads((DATA / "pong-config-format-1.json").read_text())
+    if env != "pong":
+        stored["env"] = {"name": env}
+        stored["agent"] |= {"normalize_values": True, "clip": 0.3, "uniform_kl_decay": 0}
+    (run := tmp_path / f"ppo/{env}/seed-1").mkdir(parents=True)
+    (run / "config.json").write_text(json.dumps(stored))
+    text = "envs: [pong, CartPole-v1]\nseeds: [1, 2]\nsettings: {frames: 8k}\nvariants: {ppo: {}}"
+    (tmp_path / "sweep.yaml").write_text(text)
+    runs = checks.check(sweep_file.read(tmp_path / "sweep.yaml"), tmp_path, runs_here=False)
+    agents = [run.setup.config.agent for run in runs]
+    assert {(a.learning_rate, a.discount, a.average_updates) for a in agents} == {(2e-3, 0.99, 1)}
+
+
 def fingerprint(settings):
     """Gives the shapes that a checkpoint stores, and what fixed weights make of fixed input."""
     config = configure(**settings)

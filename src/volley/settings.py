@@ -30,7 +30,7 @@ def setting(default: Any, low: float, high: float = LARGEST) -> Any:
 
 
 def on_atari(default: Any, otherwise: Any) -> Any:
-    """Gives the `setting` in `otherwise` another default for Atari games.
+    """Gives the `setting` in `otherwise` another default for the `fast` preset on Atari games.
 
     Unlike a preset's value, it gives way to a subclass that declares the field again.
     """

@@ -164,8 +164,11 @@ def test_an_older_runs_choice_stays_one_when_it_has_become_the_default(older):
     assert config.agent.learning_rate == rate
 
 
-def test_a_config_from_outside_atari_takes_the_atari_defaults_for_a_game(read):
-    assert resolve(stored(read, env="CartPole-v1"), {"env": "pong"}).agent == resolve({}).agent
+@pytest.mark.parametrize("change", [{"env": "pong"}, {"preset": "published"}, {"agent": "dqn"}])
+@pytest.mark.parametrize("env", ["breakout", "CartPole-v1"])
+def test_a_new_run_without_averaging_is_not_taken_for_an_older_one(read, env, change):
+    layer = {"env": env} | ({"agent.average_updates": 1} if env == "breakout" else {})
+    assert resolve(stored(read, **layer), change).agent == resolve(layer, change).agent
 
 
 @pytest.mark.parametrize("env", ["pong", "CartPole-v1"])
@@ -174,12 +177,14 @@ def test_defaults_and_presets_of_a_subclass_beat_the_atari_defaults(tmp_path, en
         "import dataclasses\n"
         "from volley import extend as vx\n"
         "class Mine(vx.Ppo):\n"
-        "    PRESETS = {'fast': {'learning_rate': 0.5}}\n"
+        "    PRESETS = {'fast': {'learning_rate': 0.5}, 'mine': {}}\n"
         "    @dataclasses.dataclass(frozen=True)\n"
         "    class Config(vx.Ppo.Config):\n"
         "        discount: float = 0.5\n"
     )
-    agent = resolve({"agent": f"{tmp_path / 'mine.py'}:Mine", "env": env}).agent
+    layer = {"agent": f"{tmp_path / 'mine.py'}:Mine", "env": env}
+    assert resolve(layer, {"preset": "mine"}).agent.average_updates == 1
+    agent = resolve(layer).agent
     assert (agent.learning_rate, agent.discount) == (0.5, 0.5)
     assert agent.average_updates == resolve({"env": env}).agent.average_updates
 

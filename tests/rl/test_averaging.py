@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.agents_for_tests import configure, make_agent, play_batch, update_context
 from volley.rl import variables
+from volley.rl.averaging import WeightAverage
 
 
 def agent_with(name, window_updates):
@@ -38,3 +40,12 @@ def test_a_checkpoint_holds_the_trained_weights_beside_their_average():
     for agent in (first, resumed):
         agent.update(batch, update_context())
     assert len({variables.sha256(variables.read(agent.policy)) for agent in (first, resumed)}) == 1
+
+
+def test_a_weight_with_two_names_is_averaged_once():
+    weight = tf.Variable(0.0)
+    average = WeightAverage({"first": weight, "stack/0": weight}, window_updates=2)
+    for _ in range(2):
+        with average.training():
+            weight.assign_add(4.0)
+    assert weight.numpy() == 5  # half of the way to 4, and then to 8

@@ -108,6 +108,9 @@ def test_federating_refuses_other_agents_and_code_that_only_the_data_names(folde
         data.federate(clients, tmp_path / "run", rounds=1)
     with pytest.raises(InputError, match="ppo does not learn from single transitions"):
         data.federate(clients, tmp_path / "run", rounds=1, settings={"env": env, "agent": "ppo"})
+    with pytest.raises(InputError, match="average_updates must be 1"):
+        settings = {"env": env, "agent.average_updates": 8}
+        data.federate(clients, tmp_path / "run", rounds=1, settings=settings)
     with pytest.raises(InputError, match="clip_rewards"):
         data.federate(
             clients, tmp_path / "run", rounds=1, settings={"env": env, "env.clip_rewards": 1}

@@ -49,7 +49,6 @@ _PUBLISHED = {
     "epochs": 4,
     "minibatch_size": 256,
     "lag_rounds": 0,
-    "discount": 0.99,
     "network": "nature",
     "centre_images": False,
     "layer_norm": False,
@@ -67,7 +66,6 @@ _PUBLISHED = {
     "warmup_updates": 0,
     "adam_beta2": 0.999,
     "adam_epsilon": 1e-5,
-    "average_updates": 1,
 }
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from volley.envs.config import GAMES
-
 # Each setting that came later, with the value at which a run goes on as it began.
 ADDED_SETTINGS: Mapping[str, float] = {
     "agent.rate_decay_power": 1.0,
@@ -13,7 +11,7 @@ ADDED_SETTINGS: Mapping[str, float] = {
     "agent.motion_forecast_decay": 0.85,
     "agent.average_updates": 1,
 }
-# Former recipes of `fast` PPO. Each has a key that only PPO has, so no other agent takes it on.
+# The two recipes of `fast` PPO in 0.1.0. Each has a key of PPO's own, so no other agent takes it.
 _BEFORE_AVERAGING = {
     "agent.discount": 0.99,
     "agent.learning_rate": 2e-3,
@@ -33,11 +31,14 @@ _BEFORE_MOTION_LOSS = {
 }
 
 
-def former_recipe(settings: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Gives the defaults that a run with these settings began with, where today's differ."""
-    if settings["preset"] != "fast" or not ADDED_SETTINGS.keys() <= settings.keys():
+def former_recipe(stored: Mapping[str, Any], settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Gives the defaults that a run began with, where today's differ.
+
+    Args:
+        stored: Its `config.json`, whose versions stay those of its first start.
+        settings: What that resolves to.
+    """
+    is_fast_ppo = settings["preset"] == "fast" and ADDED_SETTINGS.keys() <= settings.keys()
+    if not is_fast_ppo or stored.get("versions.volley-rl") != "0.1.0":
         return {}
-    if ADDED_SETTINGS.items() <= settings.items():
-        return _BEFORE_MOTION_LOSS
-    lacks_averaging = settings["env.name"] in GAMES and settings["agent.average_updates"] == 1
-    return _BEFORE_AVERAGING if lacks_averaging else {}
+    return _BEFORE_MOTION_LOSS if ADDED_SETTINGS.items() <= settings.items() else _BEFORE_AVERAGING

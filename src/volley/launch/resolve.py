@@ -50,7 +50,7 @@ def resolve(*layers: Layer) -> RunConfig:
     for layer in layers:
         if "format" in layer:  # a config.json, which says everything
             config = _build_stored(_DEFAULTS | _normalize(strip_header(layer)))
-            former = former_recipe(config.flat())
+            former = former_recipe(layer, config.flat())
             values = _chosen(config, former)
             continue
         layer = _normalize(layer)
@@ -148,10 +148,11 @@ def _build(values: Layer) -> RunConfig:
         raise unknown("preset", preset, agent.PRESETS)
     sections = _sections() | {"agent": agent.Config, "env": AtariConfig}
     _refuse_unknown_keys(values, sections)
-    if values["env.name"] in GAMES:
-        recipe = {**settings.atari_defaults(agent.Config), **agent.PRESETS[preset]}
-    else:
-        recipe = {**agent.PRESETS[preset], **agent.OUTSIDE_ATARI.get(preset, {})}
+    recipe = dict(agent.PRESETS[preset])
+    if values["env.name"] not in GAMES:
+        recipe |= agent.OUTSIDE_ATARI.get(preset, {})
+    elif preset == "fast":
+        recipe = settings.atari_defaults(agent.Config) | recipe
     values = {f"agent.{key}": value for key, value in recipe.items()} | dict(values)
     built: dict[str, Any] = {
         name: settings.build(section, _section(values, name), f"{name}.")

@@ -73,12 +73,12 @@ def _setups(sweep: Sweep, folder: Path) -> dict[PlannedRun, Setup]:
             return configure([*defaults, *sweep.layers[planned]], str(folder / planned.path), None)
 
     setups = {planned: set_up(planned) for planned in sweep.layers}
-    begun = {run.variant: setup.before.flat() for run, setup in setups.items() if setup.stored}
-    for planned in setups:
-        settings = begun.get(planned.variant)
-        if settings and (former := former_recipe(settings)):
-            setups[planned] = set_up(planned, dict(former.items() & settings.items()))
-    return setups
+    kept: dict[str, Layer] = {}
+    for planned, setup in setups.items():
+        settings = setup.before.flat()
+        if setup.stored and (former := former_recipe(setup.stored, settings)):
+            kept[planned.variant] = dict(former.items() & settings.items())
+    return setups | {run: set_up(run, kept[run.variant]) for run in setups if run.variant in kept}
 
 
 def _check_newcomers(runs: Sequence[CheckedRun]) -> None:

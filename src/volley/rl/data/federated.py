@@ -32,6 +32,8 @@ class Federation:
                 f"{agent.config.name} does not learn from single transitions, as bc, dqn and sac "
                 "do, so it cannot be federated"
             )
+        if getattr(agent.config, "average_updates", 1) > 1:
+            raise InputError("federating averages over clients, so agent.average_updates must be 1")
         self._agent, self._experience = agent, experience
         self._generator = np.random.default_rng(seed)
         self._shared = agent.policy | {n: v for n, v in agent.state.items() if v.trainable}
