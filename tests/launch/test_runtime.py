@@ -8,11 +8,15 @@ from volley.launch import runtime
 runtime.start_tensorflow(threads=1, uses_gpu=False)
 import numpy as np, tensorflow as tf
 
+def live_blocks():
+    sys._clear_type_cache()  # how many names it keeps alive depends on their addresses
+    return sys.getallocatedblocks()
+
 def leftovers():
-    before = sys.getallocatedblocks()
+    before = live_blocks()
     for _ in range(1000):
         (tf.constant(np.ones(3)) + 1).numpy()
-    return sys.getallocatedblocks() - before
+    return live_blocks() - before
 
 leftovers()
 tensor = tf.constant(0)
@@ -26,5 +30,5 @@ def test_eager_tensors_leave_nothing_behind():
         [sys.executable, "-c", COUNT_LEFTOVERS], capture_output=True, text=True, check=True
     )
     blocks, note = result.stdout.split()
-    assert int(blocks) < 100
+    assert int(blocks) < 10
     assert note == "kept"
