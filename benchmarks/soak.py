@@ -46,6 +46,13 @@ def calibrate() -> float:
     return count / (time.process_time() - start)
 
 
+def allocated_mb(process: psutil.Process) -> float:
+    # Mapped files are left out: a process's share of a library moves when others load it.
+    _, *lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
+    kibibytes = {name: int(size) for name, size, _ in map(str.split, lines)}
+    return (kibibytes["Pss_Anon:"] + kibibytes["Pss_Shmem:"]) * 1024 / 1e6
+
+
 def newest_metrics(run: Path) -> dict[str, float]:
     path = run / "metrics.jsonl"
     lines = path.read_text().split("\n")[:-1] if path.exists() else []
@@ -65,10 +72,10 @@ def watch(launcher: psutil.Popen, run: Path, readings: int, pause_seconds: float
         launcher.send_signal(signal.SIGTSTP)
         time.sleep(0.2)
         calibration = calibrate()
-        memory_mb = sum(process.memory_full_info().pss for process in family) / 1e6
+        memory_mb = sum(map(allocated_mb, family))
         open_files = sum(process.num_fds() for process in family)
         learner = psutil.Process(json.loads((run / "roles.json").read_text())[0]["pid"])
-        learner_mb = learner.memory_full_info().pss / 1e6
+        learner_mb = allocated_mb(learner)
         core_seconds = sum(sum(process.cpu_times()[:2]) for process in family)
         launcher.send_signal(signal.SIGCONT)
         relative_rate = rate / calibration
