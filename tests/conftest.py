@@ -1,5 +1,3 @@
-import os
-
 import hypothesis
 import pytest
 
@@ -18,13 +16,6 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("seeded")
-
-
-def pytest_collection_modifyitems(items):
-    """No seed fixes Reverb's sampling or the order in which processes run."""
-    for item in items:
-        if os.environ.get("CI") and {"volley", "site"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.flaky(reruns=1))
 
 
 @pytest.fixture
