@@ -1,5 +1,6 @@
 """`volley status`, and the folders that it reads."""
 
+import collections
 import json
 import os
 import signal
@@ -14,6 +15,7 @@ from tests.made_up_runs import STORED, make_run
 from tests.runs import is_gone, sets, wait_for
 from volley.errors import InputError
 from volley.launch import bottleneck, status_text, stored_runs, sweep_folder
+from volley.launch.display import describe_score
 from volley.launch.status import status_of
 
 
@@ -67,6 +69,17 @@ def test_runs_that_do_not_run(tmp_path, settings, state):
     found = status(make_run(tmp_path / "run", **settings))
     assert found["state"] == state
     assert ("volley train --run_dir=" in status_text.of_run(found)) == (state == "stopped")
+
+
+@pytest.mark.parametrize(
+    ("score", "text"),
+    [(0, "0.00"), (-20.456, "-20.46"), (0.5, "0.50"), (-0.004, "-0.004"), (1.234e-6, "1.23e-06")],
+)
+def test_a_score_shows_at_any_size(tmp_path, score, text):
+    found = status(make_run(tmp_path / "run", [score]))
+    assert f" {text} over the last" in status_text.of_run(found)
+    assert f" {text} " in status_text.of_runs([found], collections.Counter())
+    assert describe_score(found) == f"score {text}"
 
 
 def test_a_run_that_was_refused_at_its_start_is_dead_until_it_is_planned_again(tmp_path):

@@ -33,8 +33,15 @@ def say(message: str) -> None:
         print(message, flush=True)
 
 
+def format_score(score: float, decimals: int = 2, separator: str = "") -> str:
+    """Gives three significant digits where fixed decimals would show too few, or far too many."""
+    is_ordinary = score == 0 or 0.1 <= abs(score) < 1e15
+    return f"{score:{separator}.{decimals}f}" if is_ordinary else f"{score:.3g}"
+
+
 def describe_score(figures: Mapping[str, Any]) -> str:
-    return "no game yet" if figures["mean_score"] is None else f"score {figures['mean_score']:.2f}"
+    score = figures["mean_score"]
+    return "no game yet" if score is None else f"score {format_score(score)}"
 
 
 class Display:

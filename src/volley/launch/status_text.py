@@ -9,6 +9,7 @@ from typing import Any
 
 from volley import plugins
 from volley.envs.scores import SCORE_WINDOW_GAMES
+from volley.launch.display import format_score
 from volley.launch.stored_runs import short_paths
 
 Status = Mapping[str, Any]
@@ -37,7 +38,7 @@ def of_runs(statuses: Sequence[Status], counts: collections.Counter[str]) -> str
                 status["state"],
                 _number(status["frames"]),
                 _number(status["budget_frames"]),
-                _number(status["mean_score"], decimals=2),
+                _score(status["mean_score"]),
                 _number(status[rate]),
                 "-" if status["seconds_left"] is None else _duration(status["seconds_left"]),
             )
@@ -86,7 +87,7 @@ def _progress(status: Status) -> Iterator[tuple[str, str]]:
         yield "Score", "no game yet"
     else:
         games = min(status["episodes"], SCORE_WINDOW_GAMES)
-        yield "Score", f"{status['mean_score']:,.2f} over the last {games} training games"
+        yield "Score", f"{_score(status['mean_score'])} over the last {games} training games"
     if status["frames_per_second"]:
         rates = f"{status['frames_per_second']:,.0f} frames/s"
         if status["recent_updates_per_second"] is not None:
@@ -106,8 +107,12 @@ def _health(role: Mapping[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def _number(value: float | None, decimals: int = 0) -> str:
-    return "-" if value is None else f"{value:,.{decimals}f}"
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}"
+
+
+def _score(value: float | None) -> str:
+    return "-" if value is None else format_score(value, separator=",")
 
 
 def _duration(seconds: float) -> str:
