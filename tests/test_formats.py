@@ -64,10 +64,9 @@ def test_a_sweep_from_before_averaging_keeps_its_recipe_in_every_environment(tmp
 
 def fingerprint(settings):
     """Gives the shapes that a checkpoint stores, and what fixed weights make of fixed input."""
-    config = configure(**settings)
-    if "agent.motion_forecast_weight" in config.flat():  # as a resume has it
-        config = configure(**settings, **ADDED_SETTINGS)
-    agent = make_agent(config)
+    known = configure(**settings).flat()
+    added = {key: value for key, value in ADDED_SETTINGS.items() if key in known}
+    agent = make_agent(configure(**added | settings))  # as a resume has it
 
     def noise(name, shape):
         return np.random.RandomState(zlib.crc32(name.encode())).random_sample(shape)

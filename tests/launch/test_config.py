@@ -189,6 +189,20 @@ def test_defaults_and_presets_of_a_subclass_beat_the_atari_defaults(tmp_path, en
     assert agent.average_updates == resolve({"env": env}).agent.average_updates
 
 
+def test_a_preset_may_set_an_atari_game_up(read, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from volley import extend as vx\n"
+        "class Mine(vx.Ppo):\n"
+        "    PRESETS = {'fast': {'env.full_action_set': True, 'env.max_episode_frames': 400}}\n"
+    )
+    layer = {"agent": f"{tmp_path / 'mine.py'}:Mine"}
+    assert resolve(layer).env.full_action_set
+    assert not resolve(layer, {"env.full_action_set": "false"}).env.full_action_set
+    assert resolve(layer, {"env": "CartPole-v1"}).env == resolve({"env": "CartPole-v1"}).env
+    run = stored(read, **layer) | {"env.full_action_set": False}
+    assert not resolve_resume(run, layer)[1].env.full_action_set
+
+
 def test_an_older_config_is_completed_only_with_settings_that_its_agent_has(read):
     config = stored(read, agent="dqn")
     del config["agent.rate_decay_power"]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from volley import files, plugins, settings
@@ -47,11 +47,13 @@ def resolve(*layers: Layer) -> RunConfig:
     """Applies the layers in order, over the defaults of the preset and the protocol."""
     values: dict[str, Any] = dict(_DEFAULTS)
     former: Layer = {}
+    formers_owner = None
     for layer in layers:
         if "format" in layer:  # a config.json, which says everything
-            config = _build_stored(_DEFAULTS | _normalize(strip_header(layer)))
+            config = _build(_DEFAULTS | _normalize(strip_header(layer)), ADDED_SETTINGS)
             former = former_recipe(layer, config.flat())
             values = _chosen(config, former)
+            formers_owner = config.agent.name, config.preset
             continue
         layer = _normalize(layer)
         if "env.name" in layer and layer["env.name"] not in GAMES:
@@ -62,8 +64,8 @@ def resolve(*layers: Layer) -> RunConfig:
             values.pop("dataset.epochs", None)
         values |= layer
     # Another algorithm or preset brings its own defaults.
-    is_same_recipe = values["preset"] == "fast" and former.keys() <= _agent_keys(values)
-    return _build({**former, **values} if is_same_recipe else values)
+    is_same_recipe = (values["agent.name"], values["preset"]) == formers_owner
+    return _build(values, former if is_same_recipe else {})
 
 
 def resolve_resume(stored: Layer, *layers: Layer) -> tuple[RunConfig, RunConfig]:
@@ -99,20 +101,11 @@ def check_env_only(*layers: Layer) -> None:
                 raise InputError(f"only env.* settings apply here, not {key}")
 
 
-def _build_stored(values: Layer) -> RunConfig:
-    added = {key: ADDED_SETTINGS[key] for key in _agent_keys(values) & ADDED_SETTINGS.keys()}
-    return _build({**added, **values})
-
-
-def _agent_keys(values: Layer) -> set[str]:
-    return {f"agent.{name}" for name in _fields(agent_class(values["agent.name"]).Config)}
-
-
 def _chosen(config: RunConfig, former: Layer) -> dict[str, Any]:
     """Leaves out defaults, so that a later `--protocol` or `--preset` still takes effect."""
     values = config.flat()
     selectors = {key: values[key] for key in _SELECTORS if key in values}
-    defaults = _build({**former, **selectors}).flat()
+    defaults = _build(selectors, former).flat()
     return selectors | {key: value for key, value in values.items() if value != defaults[key]}
 
 
@@ -141,19 +134,24 @@ def _normalize(layer: Layer) -> dict[str, Any]:
     return values
 
 
-def _build(values: Layer) -> RunConfig:
+def _build(values: Layer, former: Layer) -> RunConfig:
+    """`former` replaces the defaults of those settings that this agent and environment have."""
     agent = agent_class(values["agent.name"])
     preset = values["preset"]
     if preset not in agent.PRESETS:
         raise unknown("preset", preset, agent.PRESETS)
     sections = _sections() | {"agent": agent.Config, "env": AtariConfig}
-    _refuse_unknown_keys(values, sections)
+    is_atari = values["env.name"] in GAMES
     recipe = dict(agent.PRESETS[preset])
-    if values["env.name"] not in GAMES:
+    if not is_atari:
         recipe |= agent.OUTSIDE_ATARI.get(preset, {})
     elif preset == "fast":
         recipe = settings.atari_defaults(agent.Config) | recipe
-    values = {f"agent.{key}": value for key, value in recipe.items()} | dict(values)
+    defaults = {f"agent.{k}": v for k, v in recipe.items() if not k.startswith("env.")}
+    defaults |= {k: v for k, v in recipe.items() if k.startswith("env.") and is_atari}
+    applicable = _keys(sections | {"env": AtariConfig if is_atari else EnvConfig})
+    values = defaults | {k: v for k, v in former.items() if k in applicable} | dict(values)
+    _refuse_unknown_keys(values, _keys(sections))
     built: dict[str, Any] = {
         name: settings.build(section, _section(values, name), f"{name}.")
         for name, section in sections.items()
@@ -173,9 +171,12 @@ def _build_env(values: dict[str, Any]) -> EnvConfig:
     return settings.build(EnvConfig, values, "env.")
 
 
-def _refuse_unknown_keys(values: Layer, sections: Mapping[str, type]) -> None:
-    known = [name for name in _fields(RunConfig) if name not in sections]
-    known += [f"{name}.{key}" for name, section in sections.items() for key in _fields(section)]
+def _keys(sections: Mapping[str, type]) -> list[str]:
+    keys = [name for name in _fields(RunConfig) if name not in sections]
+    return keys + [f"{name}.{key}" for name, kind in sections.items() for key in _fields(kind)]
+
+
+def _refuse_unknown_keys(values: Layer, known: Sequence[str]) -> None:
     for key in values:
         if key not in known:
             same_ending = [each for each in known if each.endswith("." + key.split(".")[-1])]
