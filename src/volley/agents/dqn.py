@@ -192,6 +192,7 @@ class Rainbow(Dqn):
 
 
 class QrDqn(Dqn):
+    OUTSIDE_ATARI = Dqn.OUTSIDE_ATARI
     PRESETS = {
         "fast": _FAST | {"head": "quantile", "atoms": 32},
         "published": _PUBLISHED_ADAM
@@ -204,6 +205,7 @@ _APEX = {"epsilon_ladder": True, "actor_priorities": True, "priority_exponent": 
 
 
 class Apex(Dqn):
+    OUTSIDE_ATARI = Dqn.OUTSIDE_ATARI
     PRESETS = {
         "fast": _FAST | _APEX,
         # After Horgan et al., 2018.

@@ -33,6 +33,7 @@ class SacConfig(ReplayConfig):
     target_share: float = setting(0.02, 0, 1)
     temperature: float = setting(0.2, 1e-9, 1000)
     tune_temperature: bool = True
+    uniform_warmup: bool = True
 
     def check(self, spec: EnvSpec) -> None:
         action = spec.action
@@ -137,8 +138,9 @@ class Sac(NetworkAgent):
         policy, _ = self.network(step.observation)
         unit = SquashedGaussian(*policy).mode()
         if not context.is_evaluation:
+            uniform_steps = self.config.warmup_steps if self.config.uniform_warmup else 0
             unit = tf.where(
-                context.frames < self.config.warmup_steps * self.spec.frames_per_step,
+                context.frames < uniform_steps * self.spec.frames_per_step,
                 tf.random.stateless_uniform(unit.shape, context.seed, -1, 1),
                 policy.squashed_sample(context.seed)[0],
             )
