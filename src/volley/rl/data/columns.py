@@ -18,6 +18,8 @@ TEXT = ArraySpec((), object)  # a string, or bytes of any length
 _SHAPE_KEY = b"shape"
 # For each kind of dtype, the kinds that may stand for it. Each value is then checked.
 _ACCEPTED_KINDS = {"b": "biu", "i": "biu", "u": "biu", "f": "iuf"}
+# Arrow's own way back, `to_pandas_dtype`, needs pandas.
+_DTYPES = {pa.from_numpy_dtype(dtype): dtype for dtype in map(np.dtype, "?bhilBHILefd")}
 
 
 def named(prefix: str, nest: Nest) -> dict[str, Nest]:
@@ -174,7 +176,7 @@ def _layout(field: pa.Field) -> tuple[np.dtype | None, tuple[int | None, ...]]:
     if _is_bytes(kind) and not shape:
         return np.dtype(np.uint8), _shape_of_bytes(field)
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()
-    return np.dtype(kind.to_pandas_dtype()) if is_number else None, tuple(shape)
+    return _DTYPES[kind] if is_number else None, tuple(shape)
 
 
 def _shape_of_bytes(field: pa.Field) -> tuple[int | None, ...]:
