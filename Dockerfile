@@ -6,8 +6,10 @@ ARG EXTRAS=gpu
 
 COPY constraints.txt pyproject.toml README.md LICENSE /opt/volley/
 COPY src /opt/volley/src
-RUN pip install --no-cache-dir -c /opt/volley/constraints.txt "/opt/volley${EXTRAS:+[$EXTRAS]}" \
-    && python -c "import reverb, ale_py"
+# A job may be given a dataset or a MuJoCo environment.
+RUN pip install --no-cache-dir -c /opt/volley/constraints.txt \
+    "/opt/volley[data,mujoco${EXTRAS:+,$EXTRAS}]" \
+    && python -c "import reverb, ale_py, pyarrow"
 
 # Where the service mounts the GPU's driver.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \

@@ -1,4 +1,5 @@
-# Each target sets up .venv as needed. To train on other terms:
+# Each target sets up .venv: `train` with what training needs, the others with the extra `dev`.
+# To train on other terms:
 #   make train GAME=breakout FRAMES=5M TRAIN_FLAGS=--protocol=sticky
 GAME ?= pong
 FRAMES ?= 3M
@@ -7,29 +8,34 @@ TRAIN_FLAGS ?= --protocol=classic $(if $(filter pong,$(GAME)),--stop_at_score=18
 export GAME FRAMES RUN_DIR
 
 BIN := .venv/bin
-READY := .venv/.ready
+CAN_TRAIN := .venv/.can-train
+CAN_TEST := .venv/.can-test
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal
 
 .PHONY: train test test-all lint install
 
-train: $(READY)
+train: $(CAN_TRAIN)
 	$(BIN)/volley train --env="$$GAME" --frames="$$FRAMES" --run_dir="$$RUN_DIR" $(TRAIN_FLAGS)
 	$(BIN)/volley eval "$$RUN_DIR"
 
-test: $(READY)
+test: $(CAN_TEST)
 	$(PYTEST) -m "not slow"
 
-test-all: $(READY)
+test-all: $(CAN_TEST)
 	$(PYTEST)
 
-lint: $(READY)
+lint: $(CAN_TEST)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-install: $(READY)
+install: $(CAN_TEST)
 
-$(READY): pyproject.toml constraints.txt scripts/install.sh
+$(CAN_TRAIN): pyproject.toml constraints.txt scripts/install.sh
 	sh scripts/install.sh
+	touch $@
+
+$(CAN_TEST): $(CAN_TRAIN)
+	sh scripts/install.sh dev
 	touch $@

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Makes .venv and installs Volley into it, at the versions of constraints.txt.
-# PYTHON names an interpreter to try first.
+# An argument names extras, such as data,report. PYTHON names an interpreter to try first.
 set -eu
 
 fail() {
@@ -49,13 +49,14 @@ if [ ! -x .venv/bin/pip ] || ! fits .venv/bin/python; then
     make_venv
 fi
 
-extras=dev
+extras=${1:-}
 if nvidia-smi -L 2>/dev/null | grep -q '^GPU'; then
-    extras=dev,gpu
+    extras=${extras:+$extras,}gpu
 fi
+package=.${extras:+[$extras]}
 
 if has uv; then
-    uv pip install --python .venv/bin/python --compile-bytecode -c constraints.txt -e ".[$extras]"
+    uv pip install --python .venv/bin/python --compile-bytecode -c constraints.txt -e "$package"
 else
-    .venv/bin/pip install -c constraints.txt -e ".[$extras]"
+    .venv/bin/pip install -c constraints.txt -e "$package"
 fi

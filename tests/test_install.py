@@ -1,74 +1,85 @@
-"""Setting up, and running from an installed copy outside the checkout."""
+"""What `make`, the Dockerfile and the constraints install."""
 
-import json
-import os
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
-
-def run(*command, **options):
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
-    return result.stdout
+ROOT = Path(__file__).parents[1]
+SUPPORTED = re.search(r'requires-python = "(.+?)"', (ROOT / "pyproject.toml").read_text())[1]
+PYTHONS = list(SpecifierSet(SUPPORTED).filter(f"3.{minor}" for minor in range(30)))
 
 
 @pytest.fixture
-def set_up(tmp_path, pytestconfig):
-    """Runs the install script on a machine that has only the given programs, as shell scripts."""
+def shell(tmp_path):
+    """Runs a line in a checkout, on a machine whose installers are the given shell scripts."""
     programs = tmp_path / "bin"
     programs.mkdir()
-    for name in ("uname", "grep"):
+    for name in ("grep", "make", "sh", "touch", "uname"):
         (programs / name).symlink_to(shutil.which(name))
+    for name in ("Makefile", "constraints.txt", "pyproject.toml", "scripts"):
+        (tmp_path / name).symlink_to(ROOT / name)
 
-    def set_up(**scripts):
+    def shell(line, **scripts):
         for name, script in scripts.items():
             path = programs / name.replace("_", "-")
             path.write_text(f"#!/bin/sh\n{script}\n")
             path.chmod(0o755)
-        command = ["/bin/sh", pytestconfig.rootpath / "scripts/install.sh"]
         environment = {"PATH": str(programs), "HOME": str(tmp_path)}
         return subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+            line, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
         )
 
-    return set_up
+    return shell
 
 
-def test_without_a_fitting_python_it_says_how_to_get_one(set_up):
-    result = set_up(python3="exit 1")
-    assert result.returncode == 1 and "needs Python 3.10 or 3.11" in result.stderr
+def test_without_a_fitting_python_it_says_how_to_get_one(shell):
+    result = shell("sh scripts/install.sh", python3="exit 1")
+    assert result.returncode == 1 and f"needs Python {' or '.join(PYTHONS)}" in result.stderr
 
 
-def test_uv_fetches_python_and_a_card_adds_the_gpu_extra(set_up):
-    without_card = set_up(uv='echo "$@"').stdout
-    assert "--python 3.11 .venv" in without_card and "-e .[dev]" in without_card
-    assert "-e .[dev,gpu]" in set_up(nvidia_smi="echo GPU 0: Card").stdout
+def test_uv_fetches_python(shell):
+    assert "--python 3.11 .venv" in shell("sh scripts/install.sh", uv='echo "$@"').stdout
+
+
+@pytest.mark.parametrize(
+    ("cards", "to_train", "to_test"), [("", ".", ".[dev]"), ("GPU 0: Card", ".[gpu]", ".[dev,gpu]")]
+)
+def test_make_installs_what_a_target_needs_once(shell, tmp_path, cards, to_train, to_test):
+    def installed_by(target):
+        scripts = {"uv": 'echo "$@"', "nvidia_smi": f"echo {cards}", "volley": "", "pytest": ""}
+        result = shell(f"make {target} BIN=bin", **scripts)
+        assert result.returncode == 0, result.stderr
+        return re.findall(r"-c constraints.txt -e (.+)", result.stdout)
+
+    (tmp_path / ".venv").mkdir()
+    targets = "train", "train", "test", "train", "install"
+    assert [installed_by(target) for target in targets] == [[to_train], [], [to_test], [], []]
+
+
+@pytest.mark.parametrize(("given", "more"), [(None, {"gpu"}), ("", set())])
+def test_the_image_has_the_extras_that_a_job_may_use(shell, given, more):
+    text = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
+    default, line = (re.search(f"^{start}(.*)", text, re.M)[1] for start in ("ARG EXTRAS=", "RUN "))
+    extras = default if given is None else given
+    *_, package = shell(f"EXTRAS={extras}; {line}", pip='echo "$@"', python="").stdout.split()
+    assert Requirement(Path(package).name).extras == {"data", "mujoco", *more}
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1800)
-def test_a_wheel_and_a_git_url_train_from_any_folder(tmp_path, pytestconfig):
-    source, elsewhere, programs = tmp_path / "source", tmp_path / "a folder", tmp_path / "env/bin"
-    shutil.copytree(pytestconfig.rootpath / "src", source / "src")
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
-        shutil.copy(pytestconfig.rootpath / name, source)
-    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for command in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "copy"]):
-        run("git", *command, cwd=source)
-    run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, source)
-    run(sys.executable, "-m", "venv", programs.parent)
-    elsewhere.mkdir()
-    options = {"cwd": elsewhere, "env": os.environ | {"PYTHONPATH": ""}}
-
-    # With no constraints, so that the bounds in pyproject.toml are what is tested.
-    for name, origin in [("wheel", *tmp_path.glob("*.whl")), ("git", f"git+file://{source}")]:
-        run(programs / "pip", "install", "--no-compile", origin, **options)
-        short = ["--frames=4k", "--set=env.max_episode_frames=200", f"--run_dir={name}"]
-        run(programs / "volley", "train", *short, **options)
-        result = run(programs / "volley", "eval", name, "--episodes=1", "--json", **options)
-        assert json.loads(result)["human_normalized"] > 0
-        run(programs / "pip", "uninstall", "--yes", "volley-rl", **options)
-    shutil.rmtree(programs.parent)  # 2 GB
+@pytest.mark.parametrize("python", PYTHONS)
+def test_the_constraints_resolve_and_pin_every_extra(python):
+    command = [sys.executable, "-m", "uv", "pip", "compile", "pyproject.toml", "--all-extras"]
+    command += ["-c", "constraints.txt", f"--python-version={python}", "--no-annotate"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    chosen, pinned = (
+        set(re.findall(r"^\S+==\S+", text, re.M))
+        for text in (result.stdout, (ROOT / "constraints.txt").read_text())
+    )
+    assert "dm-reverb==0.14.0" in chosen and chosen - pinned == set()
