@@ -16,6 +16,13 @@ _SINCE_MOTION_LOSS: Settings = {
 _SINCE_0_2_0: Settings = {
     "agent.normalize_observations": False,
     "agent.padding": "valid",
+    "agent.scale_rewards": False,
+    "agent.last_action_and_reward": False,
+    "agent.lstm_skip_connection": True,
+    "agent.split_features": True,
+    "agent.head_units": 0,
+    "agent.sum_over_time": False,
+    "agent.uniform_warmup": True,
     "env.keep_statistics": False,
     "env.largest_bound": 1e6,
 }
