@@ -3,10 +3,12 @@
 import contextlib
 import ctypes
 import importlib
+import io
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 _ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -35,21 +37,41 @@ def set_environment() -> None:
     os.environ["no_grpc_proxy"] = ",".join(filter(None, [unproxied, "127.0.0.1"]))  # noqa: SIM112
 
 
+class _StandardError(io.RawIOBase):
+    """Libraries keep the stream that they first saw, so it must outlive a redirection."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+
+    def fileno(self) -> int:
+        return self.descriptor
+
+    def isatty(self) -> bool:
+        return os.isatty(self.descriptor)
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        return os.write(self.descriptor, data)
+
+
 @contextlib.contextmanager
 def native_output_to(path: Path) -> Iterator[None]:
     """Sends what C++ writes to standard error to a file. Python's own still shows."""
     sys.stderr.flush()
     terminal = os.dup(2)
-    with (
-        path.open("ab") as log,
-        os.fdopen(terminal, "w", buffering=1, errors="backslashreplace") as shown,
-        contextlib.redirect_stderr(shown),
-    ):
+    raw = _StandardError(terminal)
+    shown = io.TextIOWrapper(io.BufferedWriter(raw), errors="backslashreplace", line_buffering=True)
+    with path.open("ab") as log, contextlib.redirect_stderr(shown):
         os.dup2(log.fileno(), 2)
         try:
             yield
         finally:
             os.dup2(terminal, 2)
+            raw.descriptor = 2
+            os.close(terminal)
+            shown.flush()
 
 
 @contextlib.contextmanager
