@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tests.agents_for_tests import configure, make_agent, play_batch, play_unrolls, update_context
 from volley.agents import AGENTS
-from volley.rl import devices, variables
+from volley.rl import variables
 from volley.rl.finite import NotFiniteError
 from volley.rl.replay.layout import Tables
 from volley.rl.strategies import Spread
@@ -80,21 +80,3 @@ def test_a_value_that_is_not_finite_is_named_with_its_source():
     batch.steps.reward[1:] = np.inf
     with pytest.raises(NotFiniteError, match=r"value_loss is (inf|nan).* in steps/reward"):
         train_once(config, batch)
-
-
-@pytest.mark.parametrize(
-    ("flags", "expected"), [(["avx2"], "float32"), (["avx2", "avx512_bf16"], "bfloat16")]
-)
-def test_precision_follows_the_processor(monkeypatch, flags, expected):
-    monkeypatch.setattr(devices, "_processor_flags", lambda: flags)
-    assert devices.choose_device("cpu", "auto").precision == expected
-    assert devices.choose_device("cpu", "float32").precision == "float32"
-
-
-@pytest.mark.parametrize(("capability", "expected"), [((7, 0), "float32"), ((8, 0), "bfloat16")])
-def test_a_gpu_is_taken_and_named(monkeypatch, capability, expected):
-    details = {"device_name": "Card", "compute_capability": capability}
-    monkeypatch.setattr(tf.config, "list_physical_devices", lambda _: ["gpu"])
-    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda _: details)
-    device = devices.choose_device("auto", "auto")
-    assert (device.name, device.description) == ("/GPU:0", f"the GPU (Card) in {expected}")

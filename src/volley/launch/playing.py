@@ -16,7 +16,7 @@ from volley.launch.job import Job, build_agent
 from volley.launch.link import Link
 from volley.rl.actor import Actor, Seat, SeatPlayer, playing
 from volley.rl.agent import Agent, Compute
-from volley.rl.devices import DeviceChoice, choose_device
+from volley.rl.devices import DeviceChoice, acting_precision, choose_device
 from volley.rl.evaluator import run_evaluator
 from volley.rl.player import Player
 from volley.rl.replay.control import Stamp
@@ -72,7 +72,7 @@ def _recorded(job: Job, agent: Agent, seat: Seat, link: Link) -> SeatPlayer:
 
 @contextlib.contextmanager
 def _blank_agent(job: Job, choice: DeviceChoice, link: Link) -> Iterator[Agent]:
-    device = choose_device(choice, job.config.learner.precision)
+    device = choose_device(choice, acting_precision(job.config.learner.precision))
     with tf.device(device.name):
         agent = build_agent(job.config, job.spec, Compute(device.precision), is_blank=True)
         link.send(needs_patience=False)

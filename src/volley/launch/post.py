@@ -35,6 +35,7 @@ class Post:
         self._started_at = time.monotonic()
         self.silent_seconds = 0.0
         self.needs_patience = True
+        self.patience_seconds = job.config.launcher.compile_seconds  # until it says what it needs
         self._was_slow = False
         self.failure: str | None = None
 
@@ -46,6 +47,7 @@ class Post:
         for message in self.worker.messages():
             self.silent_seconds = 0.0
             self.needs_patience = message.get("needs_patience", self.needs_patience)
+            self.patience_seconds = message.get("patience_seconds", self.patience_seconds)
             self._has_begun |= not self.needs_patience
             self.failure = message.get("failure", self.failure)
             if "log" in message:

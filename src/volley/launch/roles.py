@@ -35,11 +35,14 @@ class Role:
             "actor": config.actors.device,
             "evaluator": config.evaluator.device,
         }
-        return devices.get(self.kind, "cpu") != "cpu"
+        return devices.get(self.kind, "cpu") in ("auto", "gpu")
 
-    def patience_seconds(self, config: RunConfig) -> float:
+    def uses_tpu(self, config: RunConfig) -> bool:
+        return self.is_learner and config.learner.device == "tpu"
+
+    def patience_seconds(self, config: RunConfig, host_has_gpu: bool = False) -> float:
         """Gives the time that this role may take to start, compile or save."""
-        is_on_gpu = has_nvidia_driver() and self.uses_gpu(config)
+        is_on_gpu = host_has_gpu and self.uses_gpu(config)
         return config.launcher.compile_seconds * (_GPU_PATIENCE_FACTOR if is_on_gpu else 1)
 
     def start_tensorflow(self, job: Job) -> None:
@@ -48,6 +51,8 @@ class Role:
         runtime.start_tensorflow(threads, self.uses_gpu(job.config))
 
     def run(self, job: Job, restarts: int, link: Link) -> None:
+        # The supervisor may be on another host.
+        link.send(patience_seconds=self.patience_seconds(job.config, has_nvidia_driver()))
         if self.is_learner:
             learning.learn(job, self.index, link)
         elif self.kind == "actor":
@@ -59,6 +64,15 @@ class Role:
 
 
 CHIEF = Role("learner")
+
+
+def contact_seconds(config: RunConfig, is_one_host: bool) -> float:
+    """Gives how long roles wait for a silent learner: as long as the supervisor may.
+
+    Runs on the chief's host, before those of other learners are known.
+    """
+    has_others = not is_one_host and config.learner.count > 1
+    return CHIEF.patience_seconds(config, has_others or has_nvidia_driver())
 
 
 def roles_of(config: RunConfig, placement: Placement) -> list[Role]:

@@ -14,7 +14,7 @@ import tensorflow as tf
 from ale_py.vector_env import AtariVectorEnv
 
 from volley.launch import runtime
-from volley.rl.devices import PrecisionChoice, choose_device
+from volley.rl.devices import PrecisionChoice, acting_precision, choose_device
 
 _EMULATORS = 16
 _INFERENCE_BATCH = 32
@@ -37,14 +37,12 @@ def measure(game: str, work: Work, precision: PrecisionChoice, seconds: float) -
     """Gives each stage's steps per second. Takes over this process: call it in a child."""
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     runtime.start_tensorflow(threads=1, uses_gpu=False)
-    if choose_device("cpu", precision).precision == "bfloat16":
-        tf.keras.mixed_precision.set_global_policy("mixed_bfloat16")
     generator = np.random.default_rng(0)
     envs = AtariVectorEnv(game, _EMULATORS, num_threads=1)
     envs.reset()
     actions = len(envs.ale.get_action_set())
-    model, optimizer = _model(work.network, actions), tf.keras.optimizers.Adam(1e-4)
-    infer = tf.function(model, autograph=False)
+    infer = tf.function(_model(work.network, actions, acting_precision(precision)), autograph=False)
+    model, optimizer = _model(work.network, actions, precision), tf.keras.optimizers.Adam(1e-4)
 
     @tf.function(autograph=False)
     def train(pixels: tf.Tensor, *later_pixels: tf.Tensor) -> None:
@@ -80,7 +78,9 @@ def _calls_per_second(call: Callable[[], object], seconds: float) -> float:
     return calls / (time.perf_counter() - start)
 
 
-def _model(network: str, actions: int) -> tf.keras.Model:
+def _model(network: str, actions: int, precision: PrecisionChoice) -> tf.keras.Model:
+    is_mixed = choose_device("cpu", precision).precision == "bfloat16"
+    tf.keras.mixed_precision.set_global_policy("mixed_bfloat16" if is_mixed else "float32")
     layers = tf.keras.layers
     pixels = tf.keras.Input((84, 84, 4), dtype="uint8")
     x = layers.Rescaling(1 / 255)(pixels)

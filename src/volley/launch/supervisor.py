@@ -183,7 +183,7 @@ class Supervisor:
     def _allowance_seconds(self, post: Post) -> float:
         seconds = self._config.hang_seconds
         if post.needs_patience:
-            seconds = max(seconds, post.role.patience_seconds(self._job.config))
+            seconds = max(seconds, post.patience_seconds)
         return seconds if post.role.is_learner else seconds + _ACTOR_GRACE_SECONDS
 
     def _recover(self, post: Post, cause: str, can_restart: bool) -> None:

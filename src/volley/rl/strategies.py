@@ -11,6 +11,7 @@ from tensorflow.python.eager import context
 
 from volley.envs.specs import Nest
 from volley.errors import InputError
+from volley.rl import nccl
 from volley.rl.devices import Device
 from volley.rl.graphs import Traced
 from volley.rl.replay import ports
@@ -40,6 +41,7 @@ class Spread:
             strategy = tf.distribute.OneDeviceStrategy(device.name)
         else:
             os.environ.pop("TF_CONFIG", None)  # a cloud's counts the actors as workers too
+            nccl.use_interface(peers[index].interface if peers else "lo")
             # A new key for every exchange would cost a round trip, and memory that is never freed.
             # Fixed ones do, since all learners trace the same graphs in the same order.
             cross_device_utils.CollectiveReplicaLauncher._prefer_unique_instance_key = False

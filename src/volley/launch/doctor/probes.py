@@ -134,19 +134,19 @@ def _reverb() -> Finding:
 def _devices() -> Finding:
     import tensorflow as tf
 
-    from volley.rl.devices import choose_device, has_nvidia_driver
+    from volley.rl import devices
 
-    detail = f"the learner would run on {choose_device('auto', 'auto').description}"
+    detail = f"the learner would run on {devices.choose_device('auto', 'auto').description}"
+    gpus = tf.config.list_physical_devices("GPU")
+    usable = [gpu for gpu in gpus if not devices.is_too_new(gpu)]
     fix = None
-    if gpus := tf.config.list_physical_devices("GPU"):
-        major, _ = tf.config.experimental.get_device_details(gpus[0]).get(
-            "compute_capability", (0, 0)
-        )
-        if major >= 9:
-            detail += f"; this TensorFlow has no kernels built for compute capability {major}"
-            fix = "allow half an hour for the first start; if that fails, set learner.device=cpu"
-    else:
-        fix = gpu_fix(has_nvidia_driver())
+    if not gpus:
+        fix = gpu_fix(devices.has_nvidia_driver())
+    elif not usable:
+        fix = "train on the CPU, or use a build of TensorFlow 2.15 for CUDA 12.8 or later"
+    elif (major := devices.compute_capability(usable[0])[0]) >= 9:
+        detail += f"; this TensorFlow has no kernels built for compute capability {major}"
+        fix = "allow half an hour for the first start; if that fails, set learner.device=cpu"
     return Finding("devices", "warning" if fix else "ok", detail, fix)
 
 
