@@ -1,7 +1,9 @@
 """The line from a role to its supervisor: JSON messages through a pipe."""
 
 import contextlib
+import faulthandler
 import json
+import signal
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -11,6 +13,8 @@ from typing import Any
 from volley.errors import InputError, RunError
 from volley.rl.watch import Stopped, Watcher
 
+HEEDED_SIGNALS = {signal.SIGTERM, signal.SIGUSR1}
+
 _PULSE_SECONDS = 0.25
 
 
@@ -19,6 +23,12 @@ class Link(Watcher):
         self._pipe = pipe
         self._pulsed_at = 0.0
         self.is_stopping = False
+
+    def heed_signals(self) -> None:
+        """In a role's own process, signals are how the supervisor asks for a stop or a stack."""
+        faulthandler.enable(2)
+        faulthandler.register(signal.SIGUSR1, 2)
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "is_stopping", True))
 
     def serve(self, role: Callable[["Link"], None]) -> None:
         """Runs a role, and reports how it failed if it does."""

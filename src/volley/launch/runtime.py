@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+TPU_VARIABLE = "TPU_LOAD_LIBRARY"
+
 _ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     # Off by default on AMD processors, where it trains twice as fast all the same.
@@ -29,9 +31,10 @@ _TP_NEW_OFFSET_BYTES = 312  # in CPython 3.11's PyTypeObject
 
 
 def set_environment() -> None:
-    """Must run before NumPy or TensorFlow is imported. What the user has set stays."""
+    """Must run before NumPy or TensorFlow is imported."""
     for name, value in _ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
+        os.environ.setdefault(name, value)  # what the user has set stays
+    os.environ[TPU_VARIABLE] = "0"  # or the import would lock the TPU against its learner
     # gRPC would send even loopback traffic to an http_proxy.
     unproxied = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
     os.environ["no_grpc_proxy"] = ",".join(filter(None, [unproxied, "127.0.0.1"]))  # noqa: SIM112

@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import faulthandler
 import functools
 import json
 import multiprocessing
@@ -18,7 +17,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from volley.launch import forking
+from volley.launch import forking, tpu_learner
 from volley.launch.job import Job
 from volley.launch.link import Link
 from volley.launch.roles import Role
@@ -102,20 +101,17 @@ class ProcessWorker(_LocalWorker):
         super().__init__()
         link = self._link
 
-        def prepare() -> None:
-            faulthandler.enable(2)
-            faulthandler.register(signal.SIGUSR1, 2)
-            signal.signal(signal.SIGTERM, lambda *_: setattr(link, "is_stopping", True))
-
         def work(link: Link) -> None:
             with log.open("ab") as file:
                 os.dup2(file.fileno(), 1)
                 os.dup2(file.fileno(), 2)
             sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace")
+            if role.uses_tpu(job.config):
+                tpu_learner.become(job, restarts, self._sender)
             role.start_tensorflow(job)
             role.run(job, restarts, link)
 
-        self._child = forking.Child(str(role), lambda: link.serve(work), prepare)
+        self._child = forking.Child(str(role), lambda: link.serve(work), link.heed_signals)
         self._sender.close()
         self.pid = self._child.pid
 
@@ -164,3 +160,9 @@ class ThreadWorker(_LocalWorker):
 
     def kill(self) -> None:
         """A thread ends with its process."""
+
+
+def start_inline(role: Role, job: Job, restarts: int, log: Path) -> Worker:
+    """This process has imported TensorFlow without the TPU, so a learner on one is no thread."""
+    kind = ProcessWorker if role.uses_tpu(job.config) else ThreadWorker
+    return kind(role, job, restarts, log)

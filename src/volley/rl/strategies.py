@@ -124,7 +124,7 @@ def _tpu_strategy(cores: int) -> tf.distribute.Strategy:
     except tf.errors.OpError as error:
         raise InputError(
             f"TensorFlow cannot use the TPU ({error.message}). A TPU needs Google's own build of "
-            "TensorFlow 2.15"
+            "TensorFlow 2.15, and is locked by any other process that has imported that build"
         ) from error
     if cores > topology.num_tpus_per_task:
         raise InputError(
