@@ -7,15 +7,17 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from volley import buckets
 from volley.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
 LOCK = ".lock"
+
+_WRITER = secrets.token_hex(4)  # marks the partial outputs of this process and its forks
 
 
 def typed_path(text: str | Path) -> Path:
@@ -81,20 +83,44 @@ def creating(path: Path, overwrite: bool) -> contextlib.AbstractContextManager[I
     return _whole_file(path, _hidden_beside(path), overwrite)
 
 
+class FolderKind(NamedTuple):
+    """Tells a folder that an earlier command wrote from the user's own files."""
+
+    name: str  # such as "an export"
+    is_one: Callable[[Path], bool]
+    has_written: Callable[[Path, Path], bool]  # given the folder, and a path relative to it
+
+    def check_replaceable(self, folder: Path) -> None:
+        is_one = folder.is_dir() and self.is_one(folder)
+        for path in folder.rglob("*"):
+            if not (is_one and self.has_written(folder, path.relative_to(folder))):
+                raise InputError(
+                    f"{folder} holds {path.relative_to(folder)}, which would be lost: "
+                    f"only {self.name} is overwritten, and only if it holds nothing else"
+                )
+
+
 @contextlib.contextmanager
-def creating_folder(path: Path, overwrite: bool) -> Iterator[Path]:
+def creating_folder(path: Path, overwrite: bool, kind: FolderKind | None = None) -> Iterator[Path]:
     """Gives an empty folder that takes `path`'s place once it is whole and on disk.
 
-    Whatever was at `path` is deleted then, so the caller checks that it is its own kind of folder.
+    It overwrites only a folder of that `kind`.
     """
-    check_output(path, overwrite, is_folder=True)
-    partial, old = _hidden_beside(path), _hidden_beside(path)
+
+    def check() -> None:
+        check_output(path, overwrite and kind is not None, is_folder=True)
+        if kind:
+            kind.check_replaceable(path)
+
+    check()
+    partial = _hidden_beside(path)
+    old = partial.with_suffix(".old")
     partial.mkdir(parents=True)
     try:
         yield partial
         for each in [*partial.rglob("*"), partial]:
             sync(each)
-        check_output(path, overwrite, is_folder=True)
+        check()
         if os.path.lexists(path):
             rename_folder(path, old)
         rename_folder(partial, path)
@@ -104,6 +130,27 @@ def creating_folder(path: Path, overwrite: bool) -> Iterator[Path]:
     if old.is_symlink():
         old.unlink()
     shutil.rmtree(old, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def leaving_no_partial(output: Path | None) -> Iterator[None]:
+    """Cleans up after a fork of this process that was killed while it wrote `output`."""
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            for path in output.parent.glob(f".*.{_WRITER}*{PARTIAL_SUFFIX}") if output else []:
+                (shutil.rmtree if path.is_dir() else Path.unlink)(path)
+
+
+@contextlib.contextmanager
+def plain_path(folder: Path) -> Iterator[Path]:
+    """Gives the folder another name for a while, for a library that takes paths for patterns."""
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        yield Path(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
 
 
 def rename_folder(old: Path, new: Path) -> None:
@@ -120,7 +167,7 @@ def rename_folder(old: Path, new: Path) -> None:
 
 
 def _hidden_beside(path: Path) -> Path:
-    return path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    return path.with_name(f".{path.name[:50]}.{_WRITER}{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
 
 
 def _taken(path: Path) -> InputError:

@@ -3,11 +3,13 @@
 import contextlib
 import ctypes
 import signal
+import time
 from collections.abc import Iterator
 
 _PR_SET_PDEATHSIG = 1
+_REPEAT_SECONDS = 1.0
 
-_received: list[int] = []
+_received: list[tuple[int, float]] = []  # each with its time
 _deferrals: list[None] = []
 
 
@@ -18,7 +20,7 @@ def install() -> None:
 
 
 def received() -> int | None:
-    return _received[0] if _received else None
+    return _received[0][0] if _received else None
 
 
 @contextlib.contextmanager
@@ -32,8 +34,10 @@ def deferred() -> Iterator[None]:
 
 
 def _handle(number: int, _frame: object) -> None:
-    _received.append(number)
-    if not _deferrals:
+    # Ctrl-C reaches a watched child twice, the second time from its parent, as it cleans up.
+    is_repeat = bool(_received) and time.monotonic() - _received[0][1] < _REPEAT_SECONDS
+    _received.append((number, time.monotonic()))
+    if not (_deferrals or is_repeat):
         raise KeyboardInterrupt
 
 
