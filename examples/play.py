@@ -11,6 +11,7 @@ import json
 import operator
 import os
 import runpy
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,10 @@ def load_model(folder: Path, runtime: str) -> Callable[[Arrays], Arrays]:
         return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
     import tensorflow as tf
 
-    model = tf.saved_model.load(str(folder))
+    with tempfile.TemporaryDirectory() as scratch:  # TensorFlow would glob a name such as run[1]
+        link = Path(scratch, "policy")
+        link.symlink_to(folder.resolve())
+        model = tf.saved_model.load(str(link))
 
     def predict(inputs: Arrays) -> Arrays:
         tensors = {name: tf.constant(array) for name, array in inputs.items()}

@@ -14,12 +14,13 @@ from volley.envs.base import BatchedEnv, TimeStep
 from volley.envs.config import AtariConfig, EnvConfig
 from volley.envs.factory import make_envs
 from volley.envs.games import Game, random_play, slot_seeds, whole_games
-from volley.launch import cores, runtime, video
+from volley.launch import allowances, cores, runtime, video
+from volley.launch.display import format_score
 from volley.launch.progress import tracked
 from volley.launch.resolve import Layer
 from volley.launch.sources import open_source
+from volley.launch.watchdog import Watchdog
 from volley.rl.evaluator import agent_play
-from volley.rl.watch import Watcher
 
 _ATARI_FRAMES_PER_SECOND = 60
 _OTHER_SCREENS_PER_SECOND = 30
@@ -33,40 +34,52 @@ def evaluate(
     episodes: int,
     seed: int,
     video_path: Path | None,
+    overwrite: bool,
     as_json: bool,
 ) -> None:
     if video_path:
-        video.check_path(video_path)
+        video.check_path(video_path, overwrite)
+    watchdog, layers = allowances.split(source, layers)
     threads = cores.allowed_cores()
     # One thread: a batch this small gains nothing from more, least of all beside a training run.
     runtime.start_tensorflow(threads=1, uses_gpu=False)
     seed = seeds.derive(seed, seeds.Stream.EVALUATION)
     with runtime.output_to_stderr(), contextlib.ExitStack() as stack:
-        env, agent, frames = open_source(source, layers, checkpoint_name)
-        envs = make_envs(env, slot_seeds(seed, episodes), threads, renders=bool(video_path))
-        stack.callback(envs.close)
-        play = (
-            agent_play(agent, envs, seed, frames or 0, Watcher())
+        with watchdog.patience():
+            env, agent, frames = open_source(source, layers, checkpoint_name)
+            envs = make_envs(env, slot_seeds(seed, episodes), threads, renders=bool(video_path))
+        stack.enter_context(watchdog.closing(envs))
+        play = watchdog.watched(
+            agent_play(agent, envs, seed, frames or 0, watchdog)
             if agent
             else random_play(envs, seed)
         )
         if video_path:
-            play = stack.enter_context(contextlib.closing(_filmed(play, envs, env, video_path)))
+            film = video.recording(video_path, _screens_per_second(env), overwrite)
+            play = stack.enter_context(contextlib.closing(_filmed(play, envs, film, watchdog)))
         games = list(tracked(whole_games(play, envs.spec, episodes), episodes))
     result = _summarize(env, games) | {"checkpoint_frames": frames}
     print(json.dumps(result) if as_json else _describe(result), flush=True)
 
 
+def _screens_per_second(env: EnvConfig) -> Fraction:
+    if isinstance(env, AtariConfig):
+        return Fraction(_ATARI_FRAMES_PER_SECOND, env.action_repeat)
+    return Fraction(_OTHER_SCREENS_PER_SECOND)
+
+
 def _filmed(
-    play: Iterator[TimeStep], envs: BatchedEnv, env: EnvConfig, path: Path
+    play: Iterator[TimeStep],
+    envs: BatchedEnv,
+    film: contextlib.AbstractContextManager[video.AddScreen],
+    watchdog: Watchdog,
 ) -> Generator[TimeStep, None, None]:
     """Passes the play on, and records slot 0's first game."""
-    rate = Fraction(_OTHER_SCREENS_PER_SECOND)
-    if isinstance(env, AtariConfig):
-        rate = Fraction(_ATARI_FRAMES_PER_SECOND, env.action_repeat)
-    with video.recording(path, rate) as add_screen:
+    with film as add_screen:
         for shown in play:
-            add_screen(envs.render())
+            with watchdog.watching():
+                screen = envs.render()
+            add_screen(screen)
             if shown.is_last[0]:
                 break
             yield shown
@@ -98,11 +111,11 @@ def _describe(result: dict[str, Any]) -> str:
     lines = [
         f"{result['env']}{protocol}, {player}",
         f"  games             {len(result['scores'])}, {result['truncated_games']} cut short",
-        f"  mean score        {result['mean']:.2f}",
+        f"  mean score        {format_score(result['mean'])}",
         f"  range             {min(result['scores']):g} to {max(result['scores']):g}",
     ]
     if result["ci95"]:
-        lines.insert(3, "  95% interval      {:.2f} to {:.2f}".format(*result["ci95"]))
+        lines.insert(3, f"  95% interval      {' to '.join(map(format_score, result['ci95']))}")
     if result["human_normalized"] is not None:
         lines.append(f"  human-normalised  {result['human_normalized']:.2f}")
     if count := result["rolled_over_games"]:

@@ -1,31 +1,40 @@
 """`volley export`."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from volley import files
-from volley.errors import InputError
+from volley.launch import allowances
+from volley.launch.resolve import Layer
 from volley.launch.run_directory import RunDirectory
 from volley.launch.sources import open_policy
 from volley.rl.export import manifest, saved_model
 
-_CONTENTS = {
-    manifest.FILE,
-    "policy.onnx",
-    "saved_model.pb",
-    "fingerprint.pb",
-    "variables",
-    "assets",
-}
+_SAVED_MODEL = re.compile(
+    r"(saved_model|fingerprint)\.pb|assets|variables(/variables\.(index|data-\d+-of-\d+))?"
+)
+_MANIFEST_START = re.compile(rb'\{\s*"format": \d+,\s*"agent":')
+# The converter notes which function it took, and so tells ours from a model that the user made.
+_ONNX_FILE, _ONNX_MARK = "policy.onnx", b"converted from b'__inference_predict_"
 
 
 def export(
-    run: str, out: Path, *, checkpoint_name: str | None, with_onnx: bool, overwrite: bool
+    run: str,
+    out: Path,
+    *,
+    checkpoint_name: str | None,
+    with_onnx: bool,
+    overwrite: bool,
+    layers: Sequence[Layer] = (),
 ) -> None:
     directory = RunDirectory(run)
     directory.require_config()
-    _check_replaceable(out)
-    policy = open_policy(str(directory.path), checkpoint_name)
-    with files.creating_folder(out, overwrite) as folder:
+    kind = files.FolderKind("an export", _is_export, _is_exported)
+    kind.check_replaceable(out)
+    with allowances.only(str(directory.path), layers).patience():
+        policy = open_policy(str(directory.path), checkpoint_name)
+    with files.creating_folder(out, overwrite, kind) as folder:
         if with_onnx:
             from volley.rl.export import onnx_model
 
@@ -34,8 +43,13 @@ def export(
     print(f"Exported {policy.manifest.name} at {policy.manifest.frames:,} frames to {out}")
 
 
-def _check_replaceable(out: Path) -> None:
-    """A slip such as `--out=. --overwrite` must not delete a folder of other things."""
-    held = {path.name for path in out.iterdir()} if out.is_dir() else set()
-    if others := sorted(held - _CONTENTS if manifest.is_export(out) else held):
-        raise InputError(f"{out} holds {others[0]}, and --overwrite replaces only an export")
+def _is_export(folder: Path) -> bool:
+    """Other programs have a policy.json too."""
+    path = folder / manifest.FILE
+    return path.is_file() and bool(_MANIFEST_START.match(path.read_bytes()))
+
+
+def _is_exported(folder: Path, path: Path) -> bool:
+    if str(path) == _ONNX_FILE:
+        return (folder / path).is_file() and _ONNX_MARK in (folder / path).read_bytes()
+    return str(path) == manifest.FILE or bool(_SAVED_MODEL.fullmatch(str(path)))

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from volley import files
 from volley.errors import InputError, RunError
-from volley.launch import ray_session, runtime
+from volley.launch import allowances, ray_session, runtime
 from volley.launch.predict_on_ray import spread
+from volley.launch.resolve import Layer
 from volley.launch.sources import open_policy
 from volley.rl.data.inputs import Location, Part, open_parts
 from volley.rl.data.outputs import Output
@@ -26,6 +27,7 @@ def predict(
     location: Location,
     output: Output,
     *,
+    layers: Sequence[Layer] = (),
     kept: Sequence[str] = (),
     episode_column: str | None = None,
     checkpoint_name: str | None = None,
@@ -35,7 +37,8 @@ def predict(
 ) -> int:
     """Gives the number of rows."""
     with runtime.output_to_stderr(), contextlib.ExitStack() as stack:
-        policy = open_policy(operand, checkpoint_name)
+        with allowances.only(operand, layers).patience():
+            policy = open_policy(operand, checkpoint_name)
         parts = open_parts(location)
         _check_apart(parts, output)
         tables = [Observations(part, policy.manifest, kept, episode_column) for part in parts]

@@ -16,7 +16,8 @@ from volley.envs.base import BatchedEnv
 from volley.envs.factory import make_envs
 from volley.envs.games import random_answers, slot_seeds
 from volley.errors import RunError
-from volley.launch import runtime
+from volley.launch import allowances, runtime
+from volley.launch.display import format_score
 from volley.launch.progress import tracked
 from volley.launch.resolve import Layer
 from volley.launch.sources import Source, open_source
@@ -39,12 +40,14 @@ def record(
     threads: int = 1,
 ) -> None:
     """Writes the very games that `volley eval` plays with the same flags."""
+    watchdog, layers = allowances.split(operand, layers)
+    play_seed = seeds.derive(seed, seeds.Stream.EVALUATION)
     with runtime.output_to_stderr(), contextlib.ExitStack() as stack:
-        source = open_source(operand, layers, checkpoint_name)
-        play_seed = seeds.derive(seed, seeds.Stream.EVALUATION)
-        envs = make_envs(source.env, slot_seeds(play_seed, episodes), threads)
-        stack.callback(envs.close)
-        moves = play(source, envs, play_seed)
+        with watchdog.patience():
+            source = open_source(operand, layers, checkpoint_name)
+            envs = make_envs(source.env, slot_seeds(play_seed, episodes), threads)
+        stack.enter_context(watchdog.closing(envs))
+        moves = watchdog.watched(play(source, envs, play_seed, watchdog))
         first = next(moves)
         extras = specs.spec_of(tree.map_structure(lambda leaf: leaf[0], first.step.extras))
         origin = {
@@ -64,21 +67,22 @@ def record(
                 raise
             raise RunError("the reader of standard output left before the last game") from error
     steps = sum(game.length_frames for game in games) // envs.spec.frames_per_step
-    mean = statistics.fmean(game.score for game in games)
-    summary = f"{source.env.name}: games {episodes:,}, steps {steps:,}, mean score {mean:.2f}"
+    mean = format_score(statistics.fmean(game.score for game in games))
+    summary = f"{source.env.name}: games {episodes:,}, steps {steps:,}, mean score {mean}"
     if output.path is None:
         print(summary, file=sys.stderr)
     else:
         print(f"{summary}\n{output.path}: {output.path.stat().st_size:,} bytes")
 
 
-def play(source: Source, envs: BatchedEnv, seed: int) -> Iterator[Move]:
+def play(
+    source: Source, envs: BatchedEnv, seed: int, watcher: Watcher | None = None
+) -> Iterator[Move]:
     """Yields moves without end."""
     if source.agent:
         slots, frames = range(envs.size), source.frames or 0
-        player = Player(
-            source.agent, envs, slots, seed, Watcher(), is_evaluation=True, frames=frames
-        )
+        watcher = watcher or Watcher()
+        player = Player(source.agent, envs, slots, seed, watcher, is_evaluation=True, frames=frames)
         while True:
             yield player.move()
     for shown, action in random_answers(envs, seed):

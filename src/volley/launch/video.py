@@ -11,24 +11,30 @@ import numpy as np
 from volley import files
 from volley.errors import InputError
 
+AddScreen = Callable[[np.ndarray], None]
+
 _FORMATS = {".mp4": ("mp4", "libx264", "yuv420p"), ".gif": ("gif", "gif", "pal8")}
 _SMALLEST_MP4_PIXELS = 400  # players blur a smaller picture, and its colours bleed
 
 
-def check_path(path: Path) -> None:
+def check_path(path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise InputError(f"--video must end in .mp4 or .gif, not {path.name!r}")
     if not path.parent.is_dir():
         raise InputError(f"--video: the folder {path.parent} does not exist")
-    if path.is_dir():
-        raise InputError(f"--video: {path} is a folder")
+    files.check_output(path, overwrite)
 
 
 @contextlib.contextmanager
-def recording(path: Path, screens_per_second: Fraction) -> Iterator[Callable[[np.ndarray], None]]:
+def recording(
+    path: Path, screens_per_second: Fraction, overwrite: bool = False
+) -> Iterator[AddScreen]:
     """Gives a function that adds one [height, width, 3] screen."""
     container_name, codec, pixel_format = _FORMATS[path.suffix.lower()]
-    with files.replacing(path) as file, av.open(file, "w", format=container_name) as container:
+    with (
+        files.creating(path, overwrite) as file,
+        av.open(file, "w", format=container_name) as container,
+    ):
         stream = container.add_stream(codec, rate=screens_per_second)
         assert isinstance(stream, av.VideoStream)
         stream.pix_fmt = pixel_format

@@ -1,7 +1,7 @@
 """`volley eval`."""
 
 from volley import files
-from volley.launch import flags, runtime
+from volley.launch import flags, forking, runtime
 
 COMMAND = flags.Command(
     "eval",
@@ -9,11 +9,12 @@ COMMAND = flags.Command(
     {
         "env=NAME": "the default is the run's own, or pong",
         "protocol=NAME": "sticky or classic; the default is the run's own, or sticky",
-        "set=KEY=VALUE": "any env.* setting; may be repeated",
+        "set=KEY=VALUE": "env.*, launcher.hang_seconds or launcher.compile_seconds; repeatable",
         "checkpoint=NAME": "newest (the default), best, or a file in the run's checkpoints/",
         "episodes=N": "the default is 30",
         "seed=N": "the default is 1",
         "video=FILE": "record one of the games as .mp4 or .gif",
+        "overwrite": "replace the video if it exists",
         "json": "print one JSON object",
     },
     operand="RUN|POLICY|random",
@@ -22,15 +23,21 @@ COMMAND = flags.Command(
 
 def run(parsed: flags.Parsed) -> None:
     layers = flags.layers({**parsed, "seed": None})
-    runtime.import_tensorflow()
-    from volley.launch.evaluate import evaluate
+    video_path = files.typed_path(parsed["video"]) if parsed["video"] else None
 
-    evaluate(
-        parsed["operand"],
-        layers,
-        checkpoint_name=parsed["checkpoint"],
-        episodes=parsed["episodes"] or 30,
-        seed=1 if parsed["seed"] is None else parsed["seed"],
-        video_path=files.typed_path(parsed["video"]) if parsed["video"] else None,
-        as_json=parsed["json"],
-    )
+    def work() -> None:
+        runtime.import_tensorflow()
+        from volley.launch.evaluate import evaluate
+
+        evaluate(
+            parsed["operand"],
+            layers,
+            checkpoint_name=parsed["checkpoint"],
+            episodes=parsed["episodes"] or 30,
+            seed=1 if parsed["seed"] is None else parsed["seed"],
+            video_path=video_path,
+            overwrite=parsed["overwrite"],
+            as_json=parsed["json"],
+        )
+
+    forking.run_watched("eval", work, video_path)

@@ -2,7 +2,7 @@
 
 from volley import extras, files
 from volley.errors import InputError
-from volley.launch import flags, runtime
+from volley.launch import flags, forking, runtime
 
 COMMAND = flags.Command(
     "export",
@@ -11,6 +11,7 @@ COMMAND = flags.Command(
         "out=DIR": "the folder to make",
         "onnx": "also write policy.onnx into it",
         "checkpoint=NAME": "newest (the default), best, or a file in the run's checkpoints/",
+        "set=KEY=VALUE": "launcher.compile_seconds, the time that opening a run may take",
         "overwrite": "replace an earlier export in that folder",
     },
     operand="RUN",
@@ -22,16 +23,22 @@ def run(parsed: flags.Parsed) -> None:
         raise InputError("volley export needs --out=DIR")
     if parsed["onnx"]:
         extras.require("onnx", "--onnx")
+    layers = flags.layers(parsed)
     out = files.typed_path(parsed["out"])
     files.check_output(out, parsed["overwrite"], is_folder=True)
-    runtime.import_tensorflow()
-    runtime.start_tensorflow(threads=1, uses_gpu=False)
-    from volley.launch.export import export
 
-    export(
-        parsed["operand"],
-        out,
-        checkpoint_name=parsed["checkpoint"],
-        with_onnx=parsed["onnx"],
-        overwrite=parsed["overwrite"],
-    )
+    def work() -> None:
+        runtime.import_tensorflow()
+        runtime.start_tensorflow(threads=1, uses_gpu=False)
+        from volley.launch.export import export
+
+        export(
+            parsed["operand"],
+            out,
+            checkpoint_name=parsed["checkpoint"],
+            with_onnx=parsed["onnx"],
+            overwrite=parsed["overwrite"],
+            layers=layers,
+        )
+
+    forking.run_watched("export", work, out)

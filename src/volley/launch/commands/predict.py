@@ -2,7 +2,7 @@
 
 from volley import extras
 from volley.errors import InputError
-from volley.launch import cores, flags, runtime
+from volley.launch import cores, flags, forking, runtime
 
 COMMAND = flags.Command(
     "predict",
@@ -15,6 +15,7 @@ COMMAND = flags.Command(
         "checkpoint=NAME": "for a run: newest (the default), best, or a file in its checkpoints/",
         "ray": "spread a folder's files over a private Ray instance",
         "ray_address=ADDRESS": "spread them over this Ray cluster",
+        "set=KEY=VALUE": "launcher.compile_seconds, the time that opening a run may take",
         "overwrite": "replace the output file if it exists",
     },
     operand="POLICY|RUN",
@@ -24,6 +25,7 @@ COMMAND = flags.Command(
 def run(parsed: flags.Parsed) -> None:
     if not parsed["input"] or not parsed["output"]:
         raise InputError("volley predict needs --input=PATH and --output=PATH. Either may be -")
+    layers = flags.layers(parsed)
     extras.require("data", "volley predict")
     if on_ray := bool(parsed["ray"] or parsed["ray_address"]):
         extras.require("ray", "Running on Ray")
@@ -31,20 +33,25 @@ def run(parsed: flags.Parsed) -> None:
 
     output = Output(parsed["output"], parsed["overwrite"])
     threads = cores.allowed_cores()
-    runtime.import_tensorflow()
-    runtime.start_tensorflow(threads=1, uses_gpu=False, other_roles=threads - 1)
-    from volley.launch.predict import predict
 
-    rows = predict(
-        parsed["operand"],
-        parsed["input"],
-        output,
-        kept=list(dict.fromkeys(parsed["keep"].split(","))) if parsed["keep"] else [],
-        episode_column=parsed["episode_column"],
-        checkpoint_name=parsed["checkpoint"],
-        threads=threads,
-        on_ray=on_ray,
-        ray_address=parsed["ray_address"],
-    )
-    if output.path:
-        print(f"Wrote {rows:,} rows to {output.path}")
+    def work() -> None:
+        runtime.import_tensorflow()
+        runtime.start_tensorflow(threads=1, uses_gpu=False, other_roles=threads - 1)
+        from volley.launch.predict import predict
+
+        rows = predict(
+            parsed["operand"],
+            parsed["input"],
+            output,
+            layers=layers,
+            kept=list(dict.fromkeys(parsed["keep"].split(","))) if parsed["keep"] else [],
+            episode_column=parsed["episode_column"],
+            checkpoint_name=parsed["checkpoint"],
+            threads=threads,
+            on_ray=on_ray,
+            ray_address=parsed["ray_address"],
+        )
+        if output.path:
+            print(f"Wrote {rows:,} rows to {output.path}")
+
+    forking.run_watched("predict", work, output.path)

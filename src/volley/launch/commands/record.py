@@ -2,7 +2,7 @@
 
 from volley import extras
 from volley.errors import InputError
-from volley.launch import flags, runtime
+from volley.launch import flags, forking, runtime
 
 COMMAND = flags.Command(
     "record",
@@ -12,7 +12,7 @@ COMMAND = flags.Command(
         "episodes=N": "the default is 30",
         "env=NAME": "the default is the run's own, or pong",
         "protocol=NAME": "sticky or classic; the default is the run's own, or sticky",
-        "set=KEY=VALUE": "any env.* setting; may be repeated",
+        "set=KEY=VALUE": "env.*, launcher.hang_seconds or launcher.compile_seconds; repeatable",
         "checkpoint=NAME": "newest (the default), best, or a file in the run's checkpoints/",
         "seed=N": "the default is 1",
         "overwrite": "replace the file if it exists",
@@ -29,18 +29,22 @@ def run(parsed: flags.Parsed) -> None:
     from volley.rl.data.outputs import Output
 
     output = Output(parsed["out"], parsed["overwrite"])
-    runtime.import_tensorflow()
-    from volley.launch.cores import allowed_cores
-    from volley.launch.record import record
 
-    # One thread: a batch this small gains nothing from more.
-    runtime.start_tensorflow(threads=1, uses_gpu=False)
-    record(
-        parsed["operand"],
-        layers,
-        output,
-        checkpoint_name=parsed["checkpoint"],
-        episodes=parsed["episodes"] or 30,
-        seed=1 if parsed["seed"] is None else parsed["seed"],
-        threads=allowed_cores(),
-    )
+    def work() -> None:
+        runtime.import_tensorflow()
+        from volley.launch.cores import allowed_cores
+        from volley.launch.record import record
+
+        # One thread: a batch this small gains nothing from more.
+        runtime.start_tensorflow(threads=1, uses_gpu=False)
+        record(
+            parsed["operand"],
+            layers,
+            output,
+            checkpoint_name=parsed["checkpoint"],
+            episodes=parsed["episodes"] or 30,
+            seed=1 if parsed["seed"] is None else parsed["seed"],
+            threads=allowed_cores(),
+        )
+
+    forking.run_watched("record", work, output.path)

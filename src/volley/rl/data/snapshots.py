@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 import secrets
 import shutil
 import socket
@@ -27,6 +28,9 @@ _WRITTEN = "snapshot"  # the dispatcher wants to make this folder itself
 # TensorFlow's names.
 _METADATA, _SPEC, _CHUNKS = "snapshot.metadata", "dataset_spec.pb", "chunks"
 _DONE, _ERROR = "DONE", "ERROR"
+_CHUNK = re.compile(r"chunks/chunk(_\d+){3}")
+# The workers' own folders, which stay in a snapshot that TensorFlow alone wrote.
+_STREAM = re.compile(r"streams(/stream_\d+(/.+)?)?")
 _COMPRESSIONS = {"AUTO": "AUTO", "GZIP": "GZIP", "SNAPPY": "SNAPPY", "NONE": None}
 _START_SECONDS = 120  # four of a worker's default heartbeats
 _PROBE_SECONDS = 10
@@ -53,8 +57,8 @@ def save_snapshot(
     workers = parse_number("workers", str(workers), int, 1, 256)
     target = _folder(path)
     files.check_output(target, overwrite, is_folder=True)
-    if target.exists() and any(target.iterdir()) and not (target / _METADATA).exists():
-        raise InputError(f"{target} is no snapshot, and only a snapshot is overwritten")
+    kind = files.FolderKind("a snapshot", lambda each: (each / _METADATA).exists(), _is_saved)
+    kind.check_replaceable(target)
     service.check_source(dataset)
     if dispatcher is not None and (cause := _why_unreachable(dispatcher)):
         raise InputError(f"cannot reach the dispatcher at {dispatcher}: {cause}")
@@ -64,7 +68,10 @@ def save_snapshot(
         if time.monotonic() > deadline:
             raise RunError(f"the snapshot was not whole after {timeout_seconds} s")
 
-    with files.creating_folder(target, overwrite) as folder, _workplace(folder, dispatcher) as work:
+    with (
+        files.creating_folder(target, overwrite, kind) as folder,
+        _workplace(folder, dispatcher) as work,
+    ):
         try:
             dataset = service.shareable(dataset, work, pulse)
         except tf.errors.OpError as error:
@@ -90,6 +97,11 @@ def load_snapshot(path: str | Path) -> tf.data.Dataset:
     if (folder / _MANIFEST).exists():  # one that TensorFlow alone wrote has none
         _check_chunks(folder)
     return tf.data.Dataset.load(str(folder))
+
+
+def _is_saved(_: Path, path: Path) -> bool:
+    names = (_MANIFEST, _METADATA, _SPEC, _CHUNKS, _DONE, _ERROR)
+    return str(path) in names or bool(_CHUNK.fullmatch(str(path)) or _STREAM.fullmatch(str(path)))
 
 
 def _folder(path: str | Path) -> Path:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from volley import files
 from volley.errors import InputError
 from volley.rl.export import manifest
 from volley.rl.export.policy import Policy
@@ -36,12 +37,13 @@ def save(policy: Policy, folder: Path) -> None:
 
 def load(folder: Path) -> Policy:
     described = manifest.read(folder)
-    try:
-        root = tf.saved_model.load(str(folder))
-        function = root.signatures[_SIGNATURE]
-    except Exception as error:  # a damaged file raises errors of every kind
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"the SavedModel in {folder} is damaged ({cause})") from error
+    with files.plain_path(folder) as plain:  # TensorFlow would glob a name such as run[1]
+        try:
+            root = tf.saved_model.load(str(plain))
+            function = root.signatures[_SIGNATURE]
+        except Exception as error:  # a damaged file raises errors of every kind
+            cause = str(error).strip().partition("\n")[0].replace(str(plain), str(folder))
+            raise InputError(f"the SavedModel in {folder} is damaged ({cause})") from error
     fits = function.structured_input_signature[1] == tensor_specs(described.inputs)
     if not fits or function.structured_outputs.keys() != described.outputs.keys():
         raise InputError(
