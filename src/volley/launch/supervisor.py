@@ -21,7 +21,8 @@ from volley.launch.workers import Start
 _TICK_SECONDS = 0.1
 _LEARNER_STOP_SECONDS = 7.0  # with the next, inside the 10 s in which a signal ends a run
 _OTHERS_STOP_SECONDS = 1.0
-# Actors fall silent when their learner does, and the learner must take the blame.
+# Actors fall silent when their learner does, and the learner must take the blame. So their
+# silence stops counting once a learner's has lasted this long.
 _ACTOR_GRACE_SECONDS = 2.0
 
 
@@ -122,8 +123,13 @@ class Supervisor:
         self._stuck_seconds += seconds
         for notice in self._desk.serve() if self._desk else []:
             self._display.say(notice)
+        is_learner_silent = any(
+            post.is_running and post.silent_seconds > _ACTOR_GRACE_SECONDS
+            for post in self._learners
+        )
         for post in self._running:
-            post.silent_seconds += seconds
+            if post.role.is_learner or not is_learner_silent:
+                post.silent_seconds += seconds
             self._read(post)
 
     def _read(self, post: Post) -> None:
