@@ -8,6 +8,7 @@ import gymnasium
 from ale_py import roms
 
 from volley import plugins
+from volley.envs.specs import LARGEST_BOUND
 from volley.errors import InputError, unknown
 from volley.settings import setting
 
@@ -30,6 +31,7 @@ class EnvConfig:
     name: str
     clip_rewards: bool = False
     max_episode_frames: int = setting(108_000, 1, 2**31 - 2)
+    largest_bound: float = setting(LARGEST_BOUND, 1e4, 1e38)
 
 
 @dataclasses.dataclass(frozen=True)

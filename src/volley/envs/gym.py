@@ -1,6 +1,8 @@
 """Any Gymnasium environment, by its id or as the user's own callable."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import random
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -14,6 +16,9 @@ from volley.envs.base import BatchedEnv, EnvSpec, Outcome
 from volley.envs.config import EnvConfig
 from volley.envs.specs import ArraySpec, Nest
 from volley.errors import InputError
+from volley.seeds import derive
+
+_MAKING, _PLAYING, _OBSERVATION_SPACE, _ACTION_SPACE = range(4)  # streams of a slot's seed
 
 
 class GymEnvs(BatchedEnv):
@@ -21,33 +26,54 @@ class GymEnvs(BatchedEnv):
         super().__init__(config, len(seeds))
         self._name = config.name
         self._seeds = [seed % 2**32 for seed in seeds]  # all that NumPy's older generator takes
-        self._envs = [_make(config, renders and slot == 0) for slot in range(self.size)]
-        first = self._envs[0]
-        self.spec = EnvSpec(_to_spec(first.observation_space), _to_spec(first.action_space))
+        with _global_generators_kept():
+            _seed_global_generators(derive(self._seeds[0], _MAKING))
+            self._envs = [_make(config, renders and slot == 0) for slot in range(self.size)]
+        observation, action = self._envs[0].observation_space, self._envs[0].action_space
+        self.spec = EnvSpec(*(_to_spec(s, config.largest_bound) for s in (observation, action)))
 
     def _reset(self) -> Nest:
-        pairs = zip(self._envs, self._seeds, strict=True)
-        return self._stack([env.reset(seed=seed)[0] for env, seed in pairs])
+        _seed_global_generators(derive(self._seeds[0], _PLAYING))
+        observations = []
+        for env, seed in zip(self._envs, self._seeds, strict=True):
+            env.observation_space.seed(derive(seed, _OBSERVATION_SPACE))
+            env.action_space.seed(derive(seed, _ACTION_SPACE))
+            observations.append(self._taken(env.reset(seed=seed)[0]))
+        return self._stack(observations)
 
     def _step(self, action: Nest, restarts: np.ndarray) -> Outcome:
-        results = [
-            (env.reset()[0], 0.0, False, False) if restart else env.step(_row(action, slot))[:4]
-            for slot, (env, restart) in enumerate(zip(self._envs, restarts, strict=True))
-        ]
+        results = [self._play(slot, action, restart) for slot, restart in enumerate(restarts)]
         observations, rewards, terminals, truncations = zip(*results, strict=True)
         return Outcome(
             observation=self._stack(observations),
-            reward=np.array([np.asarray(reward).item() for reward in rewards], np.float64),
+            reward=np.array(rewards, np.float64),
             is_terminal=np.array(terminals, bool),
             is_truncated=np.array(truncations, bool),
             life_lost=np.zeros(self.size, bool),
         )
 
-    def _stack(self, observations: Sequence[Nest]) -> Nest:
-        rows = [_as_arrays(observation, self.spec.observation) for observation in observations]
-        for row in rows:
-            specs.check(self.spec.observation, row, f"{self._name} broke its observation space")
-        return tree.map_structure(lambda *leaves: np.stack(leaves), *rows)
+    def _play(self, slot: int, action: Nest, restarts: bool) -> tuple[Nest, float, bool, bool]:
+        env = self._envs[slot]
+        if restarts:
+            return self._taken(env.reset()[0]), 0.0, False, False
+        # A copy, because an environment may change its action in place.
+        own = tree.map_structure(lambda leaf: leaf[slot].copy(), action)
+        observation, reward, is_terminal, is_truncated = env.step(own)[:4]
+        return self._taken(observation), np.asarray(reward).item(), is_terminal, is_truncated
+
+    def _taken(self, observation: Nest) -> Nest:
+        """Copies it at once, because the next slot may draw into the same buffer."""
+        row = _as_arrays(observation, self.spec.observation)
+        specs.check(self.spec.observation, row, f"{self._name} broke its observation space")
+        return row
+
+    def _stack(self, rows: Sequence[Nest]) -> Nest:
+        batch = tree.map_structure(lambda *leaves: np.stack(leaves), *rows)
+        pairs = zip(tree.flatten(self.spec.observation), specs.by_path(batch).items(), strict=True)
+        for spec, (path, leaf) in pairs:
+            what = f"{self._name} broke its observation space{path and f' at {path}'}"
+            specs.check_categories(spec, leaf, what)
+        return batch
 
     def render(self) -> np.ndarray:
         env = self._envs[0]
@@ -77,25 +103,39 @@ def _make(config: EnvConfig, renders: bool) -> gymnasium.Env:
     return gymnasium.wrappers.TimeLimit(env, config.max_episode_frames)
 
 
-def _to_spec(space: gymnasium.Space) -> Nest:
+def _seed_global_generators(seed: int) -> None:
+    """Many environments draw from these, and forked actors would all draw the same."""
+    np.random.seed(derive(seed, 0) % 2**32)
+    random.seed(derive(seed, 1))
+
+
+@contextlib.contextmanager
+def _global_generators_kept() -> Iterator[None]:
+    """A user's own process may make an environment only to read its spec."""
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
+
+
+def _to_spec(space: gymnasium.Space, largest_bound: float) -> Nest:
     match space:
         case spaces.Dict():
-            return {key: _to_spec(child) for key, child in space.items()}
+            return {key: _to_spec(child, largest_bound) for key, child in space.items()}
         case spaces.Tuple():
-            return tuple(_to_spec(child) for child in space)
+            return tuple(_to_spec(child, largest_bound) for child in space)
         case spaces.Box():
-            return ArraySpec(space.shape, space.dtype, space.low, space.high)
+            return ArraySpec(space.shape, space.dtype, space.low, space.high, largest_bound)
         case spaces.Discrete():
-            return ArraySpec((), np.int32, space.start, space.start + space.n - 1)
+            return ArraySpec((), np.int32, space.start, space.start + space.n - 1, largest_bound)
         case spaces.MultiDiscrete():
-            return ArraySpec(space.shape, np.int32, space.start, space.start + space.nvec - 1)
+            last = space.start + space.nvec - 1
+            return ArraySpec(space.shape, np.int32, space.start, last, largest_bound)
         case spaces.MultiBinary():
             return ArraySpec(space.shape, np.int8, 0, 1)
     raise InputError(f"the space {space} has no fixed shape, so it cannot be batched")
-
-
-def _row(batch: Nest, slot: int) -> Nest:
-    return tree.map_structure(lambda leaf: leaf[slot], batch)
 
 
 def _as_arrays(value: Any, spec: Nest) -> Nest:
@@ -103,7 +143,7 @@ def _as_arrays(value: Any, spec: Nest) -> Nest:
     if isinstance(spec, ArraySpec):
         if isinstance(value, Mapping):
             return value
-        array = np.asarray(value)
+        array = np.array(value)
         cast = array.astype(spec.dtype, copy=False)
         is_faithful = cast is array or spec.dtype.kind == "f" or np.array_equal(cast, array)
         return cast if is_faithful else array

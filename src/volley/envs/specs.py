@@ -1,15 +1,22 @@
 """Specs: the shape, dtype and bounds of every array in a nest, with a JSON form."""
 
 import dataclasses
+import functools
+import math
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 import tree
 
+from volley.errors import InputError
+
 Nest: TypeAlias = Any  # dicts and tuples, to any depth, with arrays, tensors or specs as leaves
 
-_HUGE_BOUND = 1e6  # environments write such bounds when they mean none
+# Environments that mean no bound write infinity, the largest float or `sys.maxsize`.
+LARGEST_BOUND = 1e18
+_UNSTATED_LARGEST_BOUND = 1e6  # of a stored spec that does not give its own
+_MOST_CATEGORIES = 4096
 
 
 class SpecMismatchError(ValueError):
@@ -24,6 +31,7 @@ class ArraySpec:
     dtype: Any
     minimum: Any = None
     maximum: Any = None
+    largest_bound: float = LARGEST_BOUND  # one of this size or more counts as none
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
@@ -48,7 +56,16 @@ class ArraySpec:
         """Says it of each number."""
         if self.minimum is None or self.maximum is None:
             return np.array(False)
-        return (self.minimum > -_HUGE_BOUND) & (self.maximum < _HUGE_BOUND)
+        return (self.minimum > -self.largest_bound) & (self.maximum < self.largest_bound)
+
+    @functools.cached_property
+    def categories(self) -> int | None:
+        """The length of each number's one-hot code, or None if the numbers are quantities."""
+        is_index = self.dtype == np.int32 or (not self.shape and self.dtype.kind in "iu")
+        if not (is_index and self.is_bounded.all()):
+            return None
+        count = int((self.maximum.astype(np.int64) - self.minimum).max()) + 1
+        return count if count * math.prod(self.shape) <= _MOST_CATEGORIES else None
 
     def centre_and_reach(self) -> tuple[np.ndarray, np.ndarray]:
         """Gives the middle of the bounds and their distance from it, or 0 and 1 without any."""
@@ -97,14 +114,29 @@ def check_paths(expected: Mapping[str, Any], came: Mapping[str, Any], what: str)
         raise SpecMismatchError("\n".join([f"{what}:", *faults]))
 
 
+def check_categories(spec: ArraySpec, array: np.ndarray, what: str) -> None:
+    """Environments overstep the bounds of quantities, but an unknown category has no meaning."""
+    is_discrete = not spec.shape and spec.dtype.kind in "iu" and spec.is_bounded
+    if is_discrete or spec.categories:
+        is_stray = (array < spec.minimum) | (array > spec.maximum)
+        if is_stray.any():
+            raise InputError(
+                f"{what}: expected {spec.minimum} to {spec.maximum}, "
+                f"got the value {array[is_stray][0]}"
+            )
+
+
 def to_json(specs: Nest) -> dict[str, Any]:
     """Gives strict JSON data that `from_json` turns back. Named tuples come back as dicts."""
     if isinstance(specs, ArraySpec):
         bounds = {"minimum": specs.minimum, "maximum": specs.maximum}
+        unstated = dataclasses.replace(specs, largest_bound=_UNSTATED_LARGEST_BOUND)
+        is_implied = np.array_equal(specs.is_bounded, unstated.is_bounded)
         return {
             "shape": list(specs.shape),
             "dtype": specs.dtype.name,
             **{name: _bound_to_json(bound) for name, bound in bounds.items() if bound is not None},
+            **({} if is_implied else {"largest_bound": specs.largest_bound}),
         }
     if hasattr(specs, "_asdict"):
         specs = specs._asdict()
@@ -118,7 +150,7 @@ def from_json(data: Mapping[str, Any]) -> Nest:
         return {key: from_json(child) for key, child in data["dict"].items()}
     if "tuple" in data:
         return tuple(from_json(child) for child in data["tuple"])
-    return ArraySpec(**data)
+    return ArraySpec(**{"largest_bound": _UNSTATED_LARGEST_BOUND, **data})
 
 
 def _bound_to_json(bound: np.ndarray) -> Any:

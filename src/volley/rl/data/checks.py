@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from volley import plugins
 from volley.envs.base import EnvSpec
-from volley.envs.specs import ArraySpec
+from volley.envs.specs import ArraySpec, check_categories
 from volley.errors import InputError
 from volley.rl.data import columns
 from volley.rl.data.inputs import Part
@@ -42,19 +42,14 @@ def check_same_game(expected: dict[str, Any], came: dict[str, Any], where: str) 
 
 
 def check_values(arrays: Arrays, spec: EnvSpec, where: str) -> None:
-    """Refuses what would train an agent wrongly without a word: odd rewards and actions."""
+    """Refuses what would train an agent wrongly without a word: odd rewards and categories."""
     action_specs = columns.named("action", spec.action)
     for name in ("reward", "episode_return", *action_specs):
         if name in arrays:
             columns.check_finite(arrays[name], name, where)
-    for name, action in action_specs.items():
-        if action.dtype.kind != "f" and action.is_bounded.all():
-            is_stray = (arrays[name] < action.minimum) | (arrays[name] > action.maximum)
-            if is_stray.any():
-                raise InputError(
-                    f"{where}, column {name!r}: expected {action.minimum} to {action.maximum}, "
-                    f"got the value {arrays[name][is_stray][0]}"
-                )
+    for name, leaf in (columns.named("observation", spec.observation) | action_specs).items():
+        if name in arrays:
+            check_categories(leaf, arrays[name], f"{where}, column {name!r}")
 
 
 def checked_batches(part: Part, names: Iterable[str]) -> Iterator[tuple[pa.RecordBatch, Arrays]]:

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 import tree
 
-from volley.envs.specs import ArraySpec, Nest
-from volley.errors import InputError
+from volley.envs.specs import ArraySpec, Nest, check_categories
 from volley.rl.data import columns
 from volley.rl.data.inputs import Part
 from volley.rl.data.schema import read_header
@@ -132,14 +131,8 @@ def _evenly(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordB
 
 
 def _check_values(array: np.ndarray, name: str, spec: ArraySpec, where: str) -> None:
-    """Environments overstep their floats' bounds, but an unknown category has no meaning."""
     columns.check_finite(array, name, where)
-    is_checked = spec.dtype == np.int32 and spec.is_bounded.all()
-    if is_checked and (is_out := (array < spec.minimum) | (array > spec.maximum)).any():
-        raise InputError(
-            f"{where}, column {name!r}: expected {spec.minimum} to {spec.maximum}, "
-            f"got {array[is_out][0]}"
-        )
+    check_categories(spec, array, f"{where}, column {name!r}")
 
 
 def _screen_of(stack: ArraySpec) -> ArraySpec:

@@ -82,6 +82,8 @@ class Policy:
             leading = came[first].shape[: max(came[first].ndim - len(wanted[first].shape), 0)]
             fitted = {ports[path]: _fitted(came[path], s, leading) for path, s in wanted.items()}
             if len(leading) < 2 and all(leading) and all(x is not None for x in fitted.values()):
+                for path, spec in wanted.items():
+                    specs.check_categories(spec, came[path], "/".join(map(str, path)))
                 return fitted, bool(leading)  # type: ignore[return-value]
         raise InputError(self._misfit(came))
 
