@@ -13,17 +13,17 @@ from volley.rl.networks.images import image_layout
 from volley.rl.networks.layers import Dense, seeded
 
 
-def image_encoder(shape, torso="nature", centres=False):
+def image_encoder(shape, torso="nature", centres=False, padding="cover"):
     spec = EnvSpec(ArraySpec(shape, np.uint8), (), is_frame_stack=True)
+    config = EncoderConfig(network=torso, padding=padding, centre_images=centres, layer_norm=False)
     with seeded(1):
-        return Encoder(
-            EncoderConfig(network=torso, centre_images=centres, layer_norm=False), spec, PLAIN
-        )
+        return Encoder(config, spec, PLAIN)
 
 
+@pytest.mark.parametrize("padding", ["valid", "same"])
 @pytest.mark.parametrize("shape", [(4, 84, 84), (2, 43, 50, 3)])
-def test_the_folded_first_layer_is_an_8x8_convolution_of_stride_4(shape):
-    (image,) = image_encoder(shape).images.values()
+def test_the_folded_first_layer_is_an_8x8_convolution_of_stride_4(shape, padding):
+    (image,) = image_encoder(shape, padding=padding).images.values()
     pixels = np.random.default_rng(0).integers(256, size=(2, *shape), dtype=np.uint8)
     first = image.torso.convolutions[0]
     folded = first(tf.cast(image._fold(tf.constant(pixels)), tf.float32))
@@ -31,10 +31,27 @@ def test_the_folded_first_layer_is_an_8x8_convolution_of_stride_4(shape):
     frames, height, width = shape[:3]
     plain = pixels.reshape(2, frames, height, width, -1).transpose(0, 2, 3, 1, 4)
     kernel = first.kernel.numpy().reshape(2, 2, frames, 4, 4, -1, 32).transpose(0, 3, 1, 4, 2, 5, 6)
-    expected = tf.nn.conv2d(
-        np.float32(plain.reshape(2, height, width, -1)), kernel.reshape(8, 8, -1, 32), 4, "VALID"
-    )
+    plain = np.float32(plain.reshape(2, height, width, -1))
+    expected = tf.nn.conv2d(plain, kernel.reshape(8, 8, -1, 32), 4, padding.upper())
     np.testing.assert_allclose(folded, expected / 255, atol=1e-4)
+
+
+# Between them, the sides leave every remainder of the strides' product, 8.
+@pytest.mark.parametrize("size", [(84, 84), (40, 41), (42, 43), (45, 46), (47, 36)])
+@pytest.mark.parametrize("torso", ["axial", "small", "nature", "resnet"])
+def test_every_row_and_column_can_change_the_output(torso, size):
+    encoder, (height, width) = image_encoder((1, *size), torso, centres=True), size
+    screens = np.zeros((1 + height + width, 1, height, width), np.uint8)
+    screens[1 + np.arange(height), 0, np.arange(height), -1] = 255
+    screens[1 + height + np.arange(width), 0, -1, np.arange(width)] = 255
+    blank, *marked = encoder(tf.constant(screens)).numpy()
+    assert [index for index, features in enumerate(marked) if (features == blank).all()] == []
+
+
+@pytest.mark.parametrize(("padding", "cells"), [("cover", 7), ("valid", 7), ("same", 11)])
+def test_the_nature_torsos_last_map_on_atari(padding, cells):
+    (image,) = image_encoder((4, 84, 84), padding=padding).images.values()
+    assert image(tf.zeros([1, 4, 84, 84], tf.uint8)).shape == (1, cells * cells * 64)
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,7 @@ class Playback:
         self._thread.shutdown(wait=False)
 
     def _rows(self) -> Iterator[tuple[TimeStep, Nest]]:
+        filler, no_action = self._filler
         while episode := self._take():
             steps = episode.steps
             rows = len(steps.reward)
@@ -84,7 +85,10 @@ class Playback:
             leaves = tree.flatten((shown, steps.action))
             for row in range(rows if rows > 1 else 0):  # a lone row would pass for filler
                 yield tree.unflatten_as(self._filler, [leaf[row] for leaf in leaves])
-        yield from itertools.repeat(self._filler)
+            # Windows reach into the filler, whose zeros would spoil the inputs' statistics.
+            last = tree.map_structure(lambda leaf: leaf[-1], steps.observation)
+            filler = filler._replace(observation=last)
+        yield from itertools.repeat((filler, no_action))
 
     def _take(self) -> Episode | None:
         while not concurrent.futures.wait([self._next], _PULSE_SECONDS).done:

@@ -1,7 +1,6 @@
 """From any observation to one vector of features."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -16,16 +15,17 @@ from volley.rl import actions
 from volley.rl.agent import Compute
 from volley.rl.networks import layers
 from volley.rl.networks.images import ImageEncoder, check_fits, image_layout
-from volley.rl.networks.torsos import PLANS
+from volley.rl.networks.normalizer import Normalizer
+from volley.rl.networks.torsos import PLANS, Padding
 from volley.settings import setting
-
-_MOST_CATEGORIES = 4096
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EncoderConfig:
     network: str = "axial"  # a torso's name, or the user's own
+    padding: Padding = "cover"
     centre_images: bool = True
+    normalize_observations: bool = True
     layer_norm: bool = True
     norm_convolutions: bool = False
     vector_units: int = setting(64, 2, 65_536)
@@ -54,12 +54,19 @@ class Encoder(tf.Module):
                 leaf,
                 layout,
                 config.network,
+                config.padding,
                 config.centre_images,
                 config.norm_convolutions,
                 compute,
             )
             for index, leaf in enumerate(self._specs)
             if self.custom is None and (layout := image_layout(leaf, spec.is_frame_stack))
+        }
+        self.normalizers = {
+            str(index): Normalizer(leaf)
+            for index, leaf in enumerate(self._specs)
+            if config.normalize_observations
+            and not (self.custom is not None or str(index) in self.images or leaf.categories)
         }
         self.vectors = layers.Dense(config.vector_units)
         usual_units = PLANS[config.network].hidden_units if self.images else config.vector_units
@@ -88,6 +95,8 @@ class Encoder(tf.Module):
         for index, (leaf, spec) in enumerate(zip(leaves, self._specs, strict=True)):
             if str(index) in self.images:
                 parts.append(self.images[str(index)](leaf))
+            elif str(index) in self.normalizers:
+                vectors.append(self.normalizers[str(index)](leaf))
             elif self.custom is None:
                 vectors.append(_as_vector(spec, leaf))
         if vectors:
@@ -97,9 +106,12 @@ class Encoder(tf.Module):
         return tf.reshape(tf.nn.relu(self.norm(x) if self.norm else x), [*leading, self.size])
 
     def update_statistics(self, observation: Nest) -> None:
-        """Learns the mean screen from [T, B, ...] observations."""
+        """Learns the mean screen, and the size of other numbers, from [T, B, ...] observations."""
+        leaves = tree.flatten(observation)
         for index, image in self.images.items():
-            image.update_mean(tree.flatten(observation)[int(index)])
+            image.update_mean(leaves[int(index)])
+        for index, normalizer in self.normalizers.items():
+            normalizer.update(leaves[int(index)])
 
 
 def _make_custom(reference: str, spec: EnvSpec) -> Callable[[Nest], tf.Tensor]:
@@ -114,10 +126,7 @@ def _make_custom(reference: str, spec: EnvSpec) -> Callable[[Nest], tf.Tensor]:
 
 def _as_vector(spec: ArraySpec, values: tf.Tensor) -> tf.Tensor:
     """One-hot codes categories, and scales other numbers to [-1, 1] where they have bounds."""
-    is_category = spec.dtype == np.int32 or (not spec.shape and spec.dtype.kind in "iu")
-    if is_category and spec.is_bounded.all():
-        categories = int((spec.maximum.astype(np.int64) - spec.minimum).max()) + 1
-        if categories * math.prod(spec.shape) <= _MOST_CATEGORIES:
-            index = tf.cast(values, tf.int32) - spec.minimum.astype(np.int32)
-            return layers.flatten(tf.one_hot(index, categories))
+    if spec.categories:
+        index = tf.cast(values, tf.int32) - spec.minimum.astype(np.int32)
+        return layers.flatten(tf.one_hot(index, spec.categories))
     return actions.to_unit(spec, values)

@@ -12,7 +12,7 @@ from volley.errors import InputError
 from volley.rl import replicas
 from volley.rl.agent import Compute, Precision
 from volley.rl.graphs import compiled
-from volley.rl.networks.torsos import PLANS, make_torso
+from volley.rl.networks.torsos import PLANS, Padding, make_torso
 
 _SMALLEST_IMAGE_PIXELS = 20  # a smaller grid is read as a vector
 _FEWEST_IMAGES_PER_PIECE = 16
@@ -69,6 +69,7 @@ class ImageEncoder(tf.Module):
         spec: ArraySpec,
         layout: ImageLayout,
         torso: str,
+        padding: Padding,
         centres: bool,
         norms: bool,
         compute: Compute,
@@ -77,13 +78,14 @@ class ImageEncoder(tf.Module):
         self._frames, self._height, self._width, self._colours = layout
         self._white = float(spec.maximum) if _is_scaled_image(spec) else None
         self._square = PLANS[torso].square_pixels
+        self._margins = [PLANS[torso].margins(side, padding) for side in layout[1:3]]
         self._precision, self._most_pieces = compute.precision, compute.pieces
         self._centres = centres
         frames = (
             _differences(self._frames) / _CENTRED_SCALE if centres else np.eye(self._frames) / 255
         )
         mixing = np.kron(frames, np.eye(self._square**2 * self._colours))
-        self.torso = make_torso(torso, mixing, norms, compute.precision)
+        self.torso = make_torso(torso, mixing, norms, compute.precision, padding)
         if centres:
             screen = tf.zeros([self._height, self._width, self._colours])
             self.mean_screen = tf.Variable(screen, trainable=False)
@@ -115,10 +117,12 @@ class ImageEncoder(tf.Module):
     def _fold(self, pixels: tf.Tensor) -> tf.Tensor:
         """Gives [N, rows, columns, channels], with each square of each frame in the channels."""
         side = self._square
-        rows, columns = self._height // side, self._width // side
         x = tf.reshape(pixels, [-1, self._frames, self._height, self._width, self._colours])
-        if self._height % side or self._width % side:
-            x = x[:, :, : rows * side, : columns * side]  # no window of the stride reaches these
+        if np.any(self._margins):
+            x = tf.pad(x, [(0, 0), (0, 0), *self._margins, (0, 0)])
+        (rows, spare_rows), (columns, spare_columns) = (divmod(n, side) for n in x.shape[2:4])
+        if spare_rows or spare_columns:
+            x = x[:, :, : rows * side, : columns * side]  # no `valid` window reaches these
         x = tf.reshape(x, [-1, self._frames, rows, side, columns, side * self._colours])
         if x.shape[-1] == 4:  # four pixels move faster as one word
             x = tf.bitcast(_gather_squares(tf.bitcast(x, tf.int32)), tf.uint8)

@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 import tensorflow as tf
 
 from volley.rl.agent import Precision
 from volley.rl.networks import layers
+
+Padding = Literal["cover", "valid", "same"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +21,17 @@ class TorsoPlan:
     smallest_side_pixels: int
     hidden_units: int
 
+    def margins(self, side_pixels: int, padding: Padding) -> tuple[int, int]:
+        """Gives the zeros to put before and after one side of an image."""
+        square = self.square_pixels
+        if square == 1 or padding == "valid":  # the ResNet pads inside, and misses nothing
+            return 0, 0
+        if padding == "same":  # of the first convolution, which spans two squares
+            total = -side_pixels % square + square
+            return total // 2, total - total // 2
+        # The strides come out even on an odd number of squares, such as Atari's 21.
+        return 0, (square - side_pixels) % (2 * square)
+
 
 PLANS: dict[str, TorsoPlan] = {
     "axial": TorsoPlan(square_pixels=4, smallest_side_pixels=20, hidden_units=256),
@@ -27,15 +41,18 @@ PLANS: dict[str, TorsoPlan] = {
 }
 
 
-def make_torso(name: str, mixing: np.ndarray, norms: bool, precision: Precision) -> tf.Module:
-    """The first layer sees `image @ mixing`."""
+def make_torso(
+    name: str, mixing: np.ndarray, norms: bool, precision: Precision, padding: Padding
+) -> tf.Module:
+    """The first layer sees `image @ mixing`, and the image has its `margins` already."""
+    options = mixing, norms, precision, "same" if padding == "same" else "valid"
     if name == "resnet":  # Espeholt et al., 2018
         return ResNet((16, 32, 32), mixing, norms, precision)
     if name == "nature":  # Mnih et al., 2015
-        return Convolutions(((32, 2, 1), (64, 4, 2), (64, 3, 1)), mixing, norms, precision)
+        return Convolutions(((32, 2, 1), (64, 4, 2), (64, 3, 1)), *options)
     if name == "small":  # Mnih et al., 2013
-        return Convolutions(((16, 2, 1), (32, 4, 2)), mixing, norms, precision)
-    return AxialSums(((16, 2, 1), (48, 4, 2)), mixing, norms, precision)
+        return Convolutions(((16, 2, 1), (32, 4, 2)), *options)
+    return AxialSums(((16, 2, 1), (48, 4, 2)), *options)
 
 
 def _norm(is_wanted: bool, precision: Precision) -> Callable[[tf.Tensor], tf.Tensor]:
@@ -49,11 +66,13 @@ class Convolutions(tf.Module):
         mixing: np.ndarray,
         norms: bool,
         precision: Precision,
+        later_padding: str,
     ) -> None:
         super().__init__()
+        first, *later = filters_size_stride
         self.convolutions = [
-            layers.convolution(*shape, precision, mixing=None if depth else mixing)
-            for depth, shape in enumerate(filters_size_stride)
+            layers.convolution(*first, precision, mixing=mixing),
+            *(layers.convolution(*shape, precision, later_padding) for shape in later),
         ]
         self.norms = [_norm(norms, precision) for _ in filters_size_stride]
 

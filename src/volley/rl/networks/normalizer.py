@@ -1,0 +1,58 @@
+"""Brings an observation's numbers to about unit size, whatever units they come in."""
+
+import numpy as np
+import tensorflow as tf
+
+from volley.envs.specs import ArraySpec
+from volley.rl import replicas
+
+_MOST_SIZE = 10.0  # or a number that has hardly varied so far would swamp all others
+# Bounds that lie further out than this say nothing about the numbers within them.
+_LOOSE_BOUND_DEVIATIONS = 10.0
+
+
+class Normalizer(tf.Module):
+    """Standardises unbounded numbers by their running mean and variance.
+
+    Bounded ones are scaled to [-1, 1], from their bounds drawn in to where the data lies.
+    """
+
+    def __init__(self, spec: ArraySpec) -> None:
+        super().__init__()
+        self._centre, self._reach, is_bounded = (
+            np.broadcast_to(each, spec.shape).flatten()
+            for each in (*spec.centre_and_reach(), spec.is_bounded)
+        )
+        self._deviations = np.where(is_bounded, _LOOSE_BOUND_DEVIATIONS, 1).astype(np.float32)
+        self._most_spread = np.where(is_bounded, self._reach, np.inf).astype(np.float32)
+        self._centre_shift = is_bounded.astype(np.float32)
+        self.count = tf.Variable(0.0, trainable=False)
+        self.mean = tf.Variable(self._centre, trainable=False)
+        self.variance = tf.Variable(tf.zeros_like(self._centre), trainable=False)
+
+    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        """Gives [N, numbers]. Until the first update it goes by the bounds alone."""
+        spread = tf.minimum(tf.sqrt(self.variance) * self._deviations, self._most_spread)
+        spread = tf.where(spread > 0, spread, self._reach)
+        shift = self._centre_shift * tf.clip_by_value(self._centre - self.mean, -spread, spread)
+        most = tf.where(self.count > 0, _MOST_SIZE, np.finfo(np.float32).max)
+        return tf.clip_by_value((self._as_rows(values) - self.mean - shift) / spread, -most, most)
+
+    def update(self, values: tf.Tensor) -> None:
+        """Merges every replica's values into the statistics (Chan et al., 1979)."""
+        numbers = self._as_rows(values)
+        rows = numbers.shape[0] * tf.distribute.get_replica_context().num_replicas_in_sync
+
+        def mean_of(terms: tf.Tensor) -> tf.Tensor:
+            return replicas.total(tf.reduce_sum(terms, 0)) / rows
+
+        mean = mean_of(numbers)
+        mean += mean_of(numbers - mean)  # undoes the rounding, so that a constant has no variance
+        variance = mean_of(tf.square(numbers - mean))
+        share, step = rows / self.count.assign_add(float(rows)), mean - self.mean
+        between = share * (1 - share) * step * step
+        self.variance.assign((1 - share) * self.variance + share * variance + between)
+        self.mean.assign(tf.where(share == 1, mean, self.mean + share * step))
+
+    def _as_rows(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(tf.cast(values, tf.float32), [-1, len(self._centre)])
