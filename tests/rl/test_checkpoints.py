@@ -8,7 +8,8 @@ from volley.envs.games import Game
 from volley.errors import InputError
 from volley.rl import checkpoints
 from volley.rl.checkpoints import Checkpoint, CheckpointConfig, DamagedError, Keeper
-from volley.rl.records import EPISODES, Records
+from volley.rl.record_files import EPISODES
+from volley.rl.records import Records
 from volley.rl.tally import Ending, Tally
 
 
@@ -53,7 +54,7 @@ def test_a_damaged_checkpoint_falls_back_and_is_set_aside(tmp_path):
     keeper.save(checkpoint(200))
     older, newest = sorted(tmp_path.glob("checkpoints/frames-*"))
     newest.write_bytes(newest.read_bytes()[:500])
-    (tmp_path / "checkpoints/.frames-300.npz.partial").write_bytes(b"cut short")
+    (tmp_path / "checkpoints/.frames-0000000000300.npz.partial").write_bytes(b"cut short")
     warnings = []
     assert checkpoints.read_newest(tmp_path, warnings.append).tally.frames == 100
     assert newest.name in warnings[0]

@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import importlib.metadata
-import json
 import math
+import os
 import platform
 import secrets
 import subprocess
@@ -17,19 +17,24 @@ from volley import buckets, files
 from volley.errors import InputError, check_format
 from volley.launch import config_files
 from volley.launch.display import say
+from volley.rl import checkpoint_files, record_files, starts
+from volley.rl.aside import DAMAGED, set_aside
+from volley.rl.replay import snapshots
 
 FORMAT = 1
 
-_CONFIG, _ROLES, _STARTS = "config.json", "roles.json", "starts.json"
+_CONFIG, _ROLES, _LOGS = "config.json", "roles.json", "logs"
 # A new run would cut these back or replace them.
 _OVERWRITTEN = (
-    "episodes.csv",
-    "evaluations.csv",
-    "metrics.jsonl",
+    record_files.EPISODES,
+    record_files.EVALUATIONS,
+    record_files.METRICS,
     "summary.json",
-    "checkpoints",
+    "non_finite_batch.npz",
+    checkpoint_files.FOLDER,
     "plugins",
-    "replay",
+    snapshots.FOLDER,
+    starts.FILE,
     _ROLES,
 )
 # Cloud Storage FUSE may show a file as it was a minute ago, and roles.json changes every 4 s.
@@ -55,7 +60,8 @@ class RunDirectory:
             return None
         stored = config_files.read(self.path / _CONFIG)
         if "format" not in stored:
-            raise InputError(f"{self.path / _CONFIG} was not written by Volley")
+            fault = "was not written by Volley" if stored else "is empty"
+            raise InputError(f"{self.path / _CONFIG} {fault}")
         return stored
 
     def require_config(self) -> dict[str, Any]:
@@ -65,22 +71,23 @@ class RunDirectory:
         return stored
 
     def check_unused(self) -> None:
-        for name in _OVERWRITTEN:
-            if (self.path / name).exists():
+        in_the_way = [n for n in (_LOGS, record_files.EVENTS) if not (self.path / n).is_dir()]
+        for name in (*_OVERWRITTEN, *in_the_way, *record_files.events_names(self.path)):
+            if os.path.lexists(self.path / name):
                 raise InputError(
                     f"{self.path} holds {name} but no {_CONFIG}, and a new run would overwrite it"
                 )
 
     def check_resumable(self) -> None:
         """A run that has lost its checkpoints would start over, and its records with it."""
-        if any(self.path.glob("checkpoints/frames-*.npz")):
+        if checkpoint_files.own(self.path):
             return
-        games = self.path / "episodes.csv"
+        games = self.path / record_files.EPISODES
         has_games = games.exists() and games.read_bytes().count(b"\n") > 1
-        if has_games or (self.path / "metrics.jsonl").exists():
+        if has_games or (self.path / record_files.METRICS).exists():
             raise InputError(
-                f"{self.path} has records but no checkpoints/frames-*.npz to resume from, and "
-                "starting over would erase them"
+                f"{self.path} has records but no checkpoints/frames-N.npz of its own to resume "
+                "from, and starting over would erase them"
             )
 
     @contextlib.contextmanager
@@ -90,7 +97,7 @@ class RunDirectory:
                 self._await_silence()
             if self.stored_config() != expected_config:
                 raise InputError(f"another run has just written to {self.path}")
-            (self.path / "logs").mkdir(exist_ok=True)
+            (self.path / _LOGS).mkdir(exist_ok=True)
             try:
                 yield
             finally:
@@ -110,32 +117,45 @@ class RunDirectory:
 
     def write_config(self, settings: Mapping[str, Any]) -> None:
         """The versions and the commit stay those that the run began with."""
-        path = self.path / _CONFIG
-        first = json.loads(path.read_bytes()) if path.exists() else {}
-        kept = {key: first[key] for key in _PROVENANCE if key in first}
-        files.write_json(path, config_document(settings) | kept)
+        first = self.stored_config() or {}
+        kept = {"git_commit": first["git_commit"]} if "git_commit" in first else {}
+        versions = {
+            key.removeprefix("versions."): version
+            for key, version in first.items()
+            if key.startswith("versions.")
+        }
+        kept |= {"versions": versions} if versions else {}
+        files.write_json(self.path / _CONFIG, config_document(settings) | kept)
 
     def write_roles(self, roles: list[dict[str, Any]]) -> None:
         files.write_json(self.path / _ROLES, roles)
 
     @functools.cached_property
     def run_id(self) -> str:
-        """It stays over resumes, because a saved replay's tables are named after it."""
-        return next((start["run_id"] for start in self._starts()), secrets.token_hex(8))
+        """It stays over resumes, because checkpoints and a saved replay's tables bear it."""
+        stored = checkpoint_files.run_id(self.path) or snapshots.run_id_of(self.path)
+        return stored or secrets.token_hex(8)
 
     def next_generation(self) -> int:
         """Numbers a start of the learner. No number comes twice, even from the same checkpoint."""
-        starts = self._starts()
-        start = {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "run_id": self.run_id}
-        files.write_json(self.path / _STARTS, [*starts, start | _provenance()])
-        return len(starts)
+        path, earlier = self.path / starts.FILE, starts.read(self.path)
+        if earlier is None:
+            say(f"Warning: {path} is damaged, and is now {set_aside(path, DAMAGED).name}.")
+            earlier = []
+        generation = 1 + max([-1, *(s["generation"] for s in earlier), *self._recorded_starts()])
+        start = {"generation": generation, "time": time.strftime("%Y-%m-%dT%H:%M:%S%z")}
+        files.write_json(path, [*earlier, start | {"run_id": self.run_id} | _provenance()])
+        return generation
 
-    def _starts(self) -> list[dict[str, Any]]:
-        path = self.path / _STARTS
-        return json.loads(path.read_bytes()) if path.exists() else []
+    def _recorded_starts(self) -> list[int]:
+        """Each start names a file of events, which checkpoints list. Both outlive starts.json."""
+        headers = [saved.header for saved in checkpoint_files.own(self.path) if saved.header]
+        listed = [name for header in headers for name in header.record_lengths]
+        names = [*record_files.events_names(self.path), *listed]
+        return [each for each in map(record_files.generation_in, names) if each is not None]
 
     def log_path(self, name: str) -> Path:
-        return self.path / "logs" / f"{name.replace(' ', '-')}.log"
+        return self.path / _LOGS / f"{name.replace(' ', '-')}.log"
 
 
 def config_document(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from volley import seeds
 from volley.envs.base import BatchedEnv, TimeStep
 from volley.envs.games import slot_seeds, whole_games
+from volley.rl import variables
 from volley.rl.agent import Agent
 from volley.rl.player import Player
 from volley.rl.replay.client import Endpoint
-from volley.rl.replay.control import ControlClient, Stamp
+from volley.rl.replay.control import ControlClient, Evaluation, Stamp
 from volley.rl.tally import passes_mark
 from volley.rl.watch import Watcher
 
@@ -45,11 +46,11 @@ def run_evaluator(
         while True:
             stamp = client.await_newest(is_due)
             stamp = client.load(stamp.generation, stamp.version)
-            played_frames = stamp.frames
+            played_frames, weights = stamp.frames, variables.read(agent.policy)
             seed = seeds.derive(run_seed, seeds.Stream.EVALUATION, stamp.generation, stamp.frames)
             with watcher.patience():
                 envs = make_envs(slot_seeds(seed, episodes))
             with contextlib.closing(envs):
                 play = agent_play(agent, envs, seed, stamp.frames, watcher)
                 games = whole_games(play, envs.spec, episodes)
-                client.report(frames=stamp.frames, games=list(games))
+                client.report_evaluation(Evaluation(stamp, weights, list(games)))

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from volley.errors import RunError
+from volley.rl.checkpoint_files import BEST, BEST_TRAINING
 from volley.rl.finite import NotFiniteError
 from volley.rl.ledger import Ledger
 from volley.rl.replay.control import ControlServer, Stamp
@@ -42,6 +43,11 @@ class Learner:
         self._publish()
         if not self.ledger.is_resumed:
             self.ledger.save()  # so that the run can be evaluated from its first moment
+        if self.ledger.is_best_evaluated and not self.evaluate_every_frames:
+            self.watcher.say(
+                f"Without an evaluator, {BEST} stays the weights that evaluated best so far. "
+                f"{BEST_TRAINING} goes by the training score."
+            )
         with contextlib.suppress(Stopped):
             while not self.is_finished:
                 self._learn()
@@ -99,7 +105,10 @@ class Learner:
 
     def _enter_reports(self) -> None:
         for report in self.control.take_reports():
-            self.ledger.enter_report(report)
+            self.ledger.note(report["time_shares"], prefix="time_share/actor/")
+        for evaluation in self.control.take_evaluations() if self.evaluate_every_frames else []:
+            if evaluation.stamp.generation == self.generation:
+                self.ledger.enter_evaluation(evaluation)
 
     def _keep_books(self) -> None:
         self._enter_reports()

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from volley import files
-from volley.envs.games import Game, rolls_over
+from volley.envs.games import rolls_over
 from volley.envs.specs import Nest, by_path
 from volley.errors import RunError
 from volley.rl import checkpoints, records, variables
 from volley.rl.agent import Agent
 from volley.rl.checkpoints import Checkpoint, CheckpointConfig
+from volley.rl.record_files import EPISODES, EVALUATIONS
+from volley.rl.replay.control import Evaluation
 from volley.rl.replay.unrolls import Unroll
 from volley.rl.tally import Ending, Tally
 from volley.rl.watch import Watcher
@@ -51,7 +53,9 @@ class Ledger:
             variables.write(agent.state, resumed.state)
         (directory / SUMMARY).unlink(missing_ok=True)
         lengths = resumed.record_lengths if resumed else {}
-        self._records = records.Records(directory, lengths, generation, self.tally.frames)
+        self._records = records.Records(
+            directory, lengths, generation, self.tally.frames, watcher.say
+        )
         self._keeper = checkpoints.Keeper(directory, config, self.tally.frames)
         self._started_at: float | None = started_at
         self._time_zero = started_at - self.tally.wall_seconds
@@ -82,23 +86,31 @@ class Ledger:
             tally.steady_seconds += now - self._counted_at
         self._counted_at = now
         self._is_saved = False
-        self._records.add_games(records.EPISODES, endings, tally.wall_seconds)
+        self._records.add_games(EPISODES, endings, tally.wall_seconds)
 
     @property
     def has_dataset_ended(self) -> bool:
         return len(self._spent_slots) == self._agent.config.experience.slots
 
-    def enter_report(self, report: dict[str, Any]) -> None:
-        if "games" in report:
-            self.evaluated_frames = report["frames"]
-            games = [Game(*game) for game in report["games"]]
-            endings = [Ending(report["frames"], 0, game) for game in games]
-            self._records.add_games(records.EVALUATIONS, endings, self.tally.wall_seconds)
-            self._is_saved = False
-            self._count_rollovers(sum(game.rolled_over for game in games))
-            self.note({"evaluation_score": statistics.fmean(game.score for game in games)})
-        else:
-            self.note(report["time_shares"], prefix="time_share/actor/")
+    def enter_evaluation(self, evaluation: Evaluation) -> None:
+        frames, games = evaluation.stamp.frames, evaluation.games
+        self.evaluated_frames = frames
+        endings = [Ending(frames, 0, game) for game in games]
+        self._records.add_games(EVALUATIONS, endings, self.tally.wall_seconds)
+        self._is_saved = False
+        self._count_rollovers(sum(game.rolled_over for game in games))
+        score = statistics.fmean(game.score for game in games)
+        self.note({"evaluation_score": score})
+        if self._keeper.is_best_evaluation(score):
+            self.save()  # or a resume might cut the games that show these weights to be the best
+            tally = Tally(frames, steps=frames // self._agent.spec.frames_per_step)
+            best = Checkpoint(tally, {}, evaluation.policy, {}, evaluation_score=score)
+            with self._watcher.patience():
+                self._keeper.save_best_evaluated(best)
+
+    @property
+    def is_best_evaluated(self) -> bool:
+        return self._keeper.best_evaluation_score is not None
 
     def _count_rollovers(self, count: int) -> None:
         if count and not self.tally.score_rollovers:

@@ -10,7 +10,7 @@ from volley.rl.replay.client import Endpoint
 from volley.rl.replay.layout import Tables
 from volley.rl.replay.sampler import Sampler
 from volley.rl.replay.server import TableServer
-from volley.rl.replay.snapshots import FOLDER, Snapshots
+from volley.rl.replay.snapshots import Snapshots, folder_of
 from volley.rl.replay.unrolls import Unroll
 from volley.rl.team import Team
 from volley.rl.trainers.base import Lesson, Trainer
@@ -40,8 +40,7 @@ class Memory:
         self._experience, self._team, self._watcher = experience, team, watcher
         self._snapshots, save = None, None
         if run_directory:
-            shard = f"shard-{team.index}-of-{team.size}" if team.size > 1 else ""
-            folder = run_directory / FOLDER / shard
+            folder = folder_of(run_directory, team.index, team.size)
             self._snapshots = Snapshots(folder, endpoint.run_id, every_seconds or 0)
             save = self._snapshots.newest(watcher.say)
             self.server = TableServer(endpoint, tables.served, self._snapshots.unfinished, save)

@@ -4,47 +4,51 @@ import io
 import json
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from volley import buckets
+from volley.rl import record_files
+from volley.rl.aside import set_aside
+from volley.rl.record_files import EPISODES, EVALUATIONS, EVENTS, METRICS
 from volley.rl.tally import Ending
 
-EPISODES, EVALUATIONS, METRICS, EVENTS = (
-    "episodes.csv",
-    "evaluations.csv",
-    "metrics.jsonl",
-    "tensorboard",
-)
-
-_GAMES_HEADER = b"frames,wall_seconds,actor,score,length_frames,truncated\n"
+_GAMES_HEADER = ",".join(record_files.GAME_COLUMNS).encode() + b"\n"
+_FIRST_BYTES = {
+    EPISODES: _GAMES_HEADER,
+    EVALUATIONS: _GAMES_HEADER,
+    METRICS: record_files.METRICS_START,
+}
 # A bucket takes one write a second to a file, and each is an upload.
 _BUCKET_PAUSE_SECONDS = 10.0
 
 
 class Records:
-    """Opening cuts each file back to its length in `lengths`, which a checkpoint took."""
+    """Opening takes each file back to a checkpoint, which had these `lengths` and `frames`."""
 
     def __init__(
-        self, directory: Path, lengths: Mapping[str, int], generation: int, frames: int
+        self,
+        directory: Path,
+        lengths: Mapping[str, int],
+        generation: int,
+        frames: int,
+        warn: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._directory = directory
         self._pause_seconds = _BUCKET_PAUSE_SECONDS if buckets.holds(directory) else 0.0
         self._unwritten: dict[str, bytes] = {}
         self._written_at = time.monotonic()
         (directory / EVENTS).mkdir(exist_ok=True)
-        for path in self._paths():
-            length = lengths.get(str(path.relative_to(directory)), 0)
-            if length == 0:
-                path.unlink()
-            elif path.stat().st_size > length:
-                os.truncate(path, length)
+        for name in _FIRST_BYTES:
+            self._cut_lines(name, lengths.get(name, 0), frames, warn)
+        for name in record_files.events_names(directory):
+            _cut(directory / name, lengths.get(name, 0))
         # A new file for each start, because a running TensorBoard does not see a file shrink.
         # The START event makes it forget the points past this one.
-        self._events = f"{EVENTS}/events.out.tfevents.{generation:06d}.volley"
+        self._events = record_files.events_name(generation)
         self._add_event(Event(file_version="brain.Event:2"))
         self._add_event(Event(step=frames + 1, session_log=SessionLog(status=SessionLog.START)))
         self.add_games(EPISODES, [], 0)
@@ -75,9 +79,21 @@ class Records:
         return lengths
 
     def _paths(self) -> list[Path]:
-        tables = [self._directory / name for name in (EPISODES, EVALUATIONS, METRICS)]
-        events = (self._directory / EVENTS).glob("events.out.tfevents.*.volley")
-        return [path for path in (*tables, *events) if path.exists()]
+        names = (*_FIRST_BYTES, *record_files.events_names(self._directory))
+        return [path for name in names if (path := self._directory / name).exists()]
+
+    def _cut_lines(self, name: str, length: int, frames: int, warn: Callable[[str], None]) -> None:
+        path = self._directory / name
+        data = path.read_bytes() if path.exists() else b""
+        first_bytes = data[: len(_FIRST_BYTES[name])].partition(b"\0")[0]
+        if length == 0 and not _FIRST_BYTES[name].startswith(first_bytes):
+            warn(f"{path} is not this run's, and is now {set_aside(path, f'.other{path.suffix}')}")
+            return
+        end = _end_of_kept_lines(data, length, frames)
+        if end < length:
+            warn(f"Warning: {path} has lost lines that the checkpoint counts. The run goes on.")
+        if path.exists():
+            _cut(path, end)
 
     def _add_event(self, event: Event) -> None:
         event.wall_time = time.time()
@@ -107,3 +123,27 @@ class Records:
                 file.truncate(length)  # a full disk must not leave half a row
                 error.filename = str(path)
                 raise
+
+
+def _end_of_kept_lines(data: bytes, length: int, frames: int) -> int:
+    """Drops the last lines that are torn, or from after the checkpoint.
+
+    `length` alone will not do: in a file that was once cut short or edited, it may lie anywhere.
+    """
+    end = data.rfind(b"\n") + 1
+    while end:
+        start = data.rfind(b"\n", 0, end - 1) + 1
+        line = data[start:end]
+        line_frames = record_files.frames_of(line)
+        is_later = end > length if line_frames is None else line_frames > frames
+        if not is_later and b"\0" not in line:
+            break
+        end = start
+    return end
+
+
+def _cut(path: Path, length: int) -> None:
+    if length == 0:
+        path.unlink()
+    elif path.stat().st_size > length:
+        os.truncate(path, length)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from volley.envs.games import Game
 from volley.envs.specs import ArraySpec
 from volley.rl import variables
 from volley.rl.agent import Variables
@@ -27,11 +28,18 @@ class Stamp(NamedTuple):
     frames: int
 
 
+class Evaluation(NamedTuple):
+    """It carries the weights that played, because the learner's have moved on since."""
+
+    stamp: Stamp
+    policy: variables.Arrays
+    games: list[Game]
+
+
+_JSON = ArraySpec((), object)
 _STAMP = ArraySpec((len(Stamp._fields),), np.int64)
 _BOARD = TableSpec("board", {"newest": _STAMP, "stop": ArraySpec((), bool)}, max_items=1)
-_REPORTS = TableSpec(
-    "reports", {"json": ArraySpec((), object)}, 100_000, sampler="fifo", max_times_sampled=1
-)
+_REPORTS = TableSpec("reports", {"json": _JSON}, 100_000, sampler="fifo", max_times_sampled=1)
 
 
 def _weight_tables(policy: Variables, lag_rounds: int) -> list[TableSpec]:
@@ -40,11 +48,22 @@ def _weight_tables(policy: Variables, lag_rounds: int) -> list[TableSpec]:
     return [TableSpec(f"weights{i}", signature, max_items=1) for i in range(lag_rounds + 1)]
 
 
+def _evaluation_table(policy: Variables) -> TableSpec:
+    """Each needs newer weights than the last, so few can come before the learner looks again."""
+    signature = {"stamp": _STAMP, "policy": variables.specs_of(policy), "games": _JSON}
+    return TableSpec("evaluations", signature, max_items=100, sampler="fifo", max_times_sampled=1)
+
+
+def _encode(content: object) -> np.ndarray:
+    return np.array(json.dumps(content).encode(), object)
+
+
 class ControlServer:
     def __init__(self, endpoint: Endpoint, policy: Variables, lag_rounds: int) -> None:
         self._policy = policy
         self._weights = _weight_tables(policy, lag_rounds)
-        self._server = TableServer(endpoint, [_BOARD, _REPORTS, *self._weights])
+        self._evaluations = _evaluation_table(policy)
+        self._server = TableServer(endpoint, [_BOARD, _REPORTS, self._evaluations, *self._weights])
         self._post(Stamp(-1, -1, 0), stop=False)
 
     def publish(self, stamp: Stamp) -> None:
@@ -59,6 +78,16 @@ class ControlServer:
     def take_reports(self) -> list[dict[str, Any]]:
         items = self._server.take_ready(_REPORTS, _REPORTS.max_items)
         return [json.loads(item["json"].item()) for item in items]
+
+    def take_evaluations(self) -> list[Evaluation]:
+        return [
+            Evaluation(
+                Stamp(*item["stamp"].tolist()),
+                item["policy"],
+                [Game(*game) for game in json.loads(item["games"].item())],
+            )
+            for item in self._server.take_ready(self._evaluations, self._evaluations.max_items)
+        ]
 
     def stop(self) -> None:
         self._server.stop()
@@ -77,7 +106,9 @@ class ControlClient:
         self._policy = policy
         self._watcher = watcher
         self._weights = _weight_tables(policy, lag_rounds)
-        self._connection = Connection(endpoint, [_BOARD, _REPORTS, *self._weights], watcher)
+        self._evaluations = _evaluation_table(policy)
+        tables = [_BOARD, _REPORTS, self._evaluations, *self._weights]
+        self._connection = Connection(endpoint, tables, watcher)
         self._loaded = Stamp(-1, -1, 0)
 
     def await_newest(self, is_enough: Callable[[Stamp], bool] = lambda _: True) -> Stamp:
@@ -104,7 +135,13 @@ class ControlClient:
         return self._loaded
 
     def report(self, **content: Any) -> None:
-        self._connection.write(_REPORTS, {"json": np.array(json.dumps(content).encode(), object)})
+        self._connection.write(_REPORTS, {"json": _encode(content)})
+        self._connection.flush()
+
+    def report_evaluation(self, evaluation: Evaluation) -> None:
+        stamp, policy, games = evaluation
+        item = {"stamp": np.array(stamp, np.int64), "policy": policy, "games": _encode(games)}
+        self._connection.write(self._evaluations, item)
         self._connection.flush()
 
     def close(self) -> None:
