@@ -3,6 +3,7 @@
 import collections
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -16,6 +17,9 @@ from tests.runs import is_gone, sets, wait_for
 from volley.errors import InputError
 from volley.launch import bottleneck, status_text, stored_runs, sweep_folder
 from volley.launch.display import describe_score
+from volley.launch.report import study
+from volley.launch.report.scoring import Rule
+from volley.launch.status import status as print_status
 from volley.launch.status import status_of
 
 
@@ -124,7 +128,8 @@ def test_a_start_gets_time_to_compile_also_after_a_resume(run):
     write(run / "starts.json", "[]", 200)
     assert status(run)["reason"] == "it is starting"
     (run / "checkpoints").mkdir()
-    write(run / "checkpoints/frames-0000000003000.npz", "", 1000)
+    saved = shutil.copy(STORED / "checkpoints/frames-0000000020119.npz", run / "checkpoints")
+    os.utime(saved, (time.time() - 1000,) * 2)
     log(run, seconds_ago=190)  # when it was cut back
     assert status(run)["reason"] == "it is starting"
 
@@ -206,6 +211,73 @@ def test_a_search_passes_over_other_programs_files_and_finds_a_run_once(tmp_path
     run = make_run(tmp_path / "deep/er/run")
     (tmp_path / "deep/config.json").write_text('{"layers": [1, 2]}')
     assert [each.path for each in stored_runs.find([str(tmp_path), str(run)])] == [run]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *(
+            (name, text)
+            for name in ("config.json", "summary.json")
+            for text in ("", '{"fra', "\0" * 9, "[]", "null", '{"format": 1, "frames": "many"}')
+        ),
+        ("config.json", None),
+        ("metrics.jsonl", "[1]\n"),
+        ("metrics.jsonl", '{"frames": "many", "wall_seconds": 1}\n'),
+        ("sweep.json", ""),
+    ],
+)
+def test_a_damaged_run_hides_no_other_and_is_never_left_out(tmp_path, capsys, name, text):
+    make_run(tmp_path / "good", [1])
+    bad = make_run(tmp_path / "bad", seed=2)
+    shutil.copy(STORED / "starts.json", bad)
+    (bad / name).unlink() if text is None else (bad / name).write_text(text)
+
+    print_status([str(tmp_path)], as_json=True)
+    listed = json.loads(capsys.readouterr().out)
+    assert listed["counts"] == {"damaged": 1, "finished": 1}
+    damaged, good = listed["runs"]
+    assert name in damaged["reason"] and damaged.keys() == good.keys()
+    for folder in (tmp_path, bad):
+        print_status([str(folder)], as_json=False)
+        assert damaged["reason"] in capsys.readouterr().out
+    with pytest.raises(InputError, match=name):
+        study.load([str(tmp_path)], Rule(), [], pools=True)
+
+
+@pytest.mark.parametrize("text", ["", "[{", "[1]", "[{}]", "7"])
+def test_a_damaged_list_of_roles_costs_nothing(run, text):
+    write(run / "roles.json", text)
+    assert (status(run)["state"], status(run)["roles"]) == ("dead", [])
+
+
+@pytest.mark.parametrize("name", ["episodes.csv", "metrics.jsonl"])
+def test_records_that_were_glued_at_any_byte_are_read(run, name):
+    (stored,) = stored_runs.find([str(run)])
+
+    def read(data):
+        (run / name).write_bytes(data)
+        return list(stored.games(name)) if name == "episodes.csv" else stored.recent_metrics(99)
+
+    lines = (STORED / name).read_bytes().splitlines(keepends=True)
+    if name == "metrics.jsonl":
+        lines = [line.replace(b"}", b', "line": %d}' % i) for i, line in enumerate(lines * 3)]
+    for torn in (0, len(lines) - 4):
+        whole = read(b"".join(lines[: torn or 1] + lines[torn + 1 :]))
+        without_glued = read(b"".join(lines[: torn or 1] + lines[torn + 2 :]))
+        if name == "metrics.jsonl":
+            whole = without_glued = read(b"".join(lines[:torn] + lines[torn + 1 :]))
+        for length in range(len(lines[torn])):
+            for nuls in (b"", b"\0" * 40):
+                glued = [*lines[:torn], lines[torn][:length], nuls, *lines[torn + 1 :]]
+                assert read(b"".join(glued)) in (whole, without_glued)
+
+
+def test_copies_of_a_checkpoint_are_not_where_a_resume_begins(tmp_path):
+    run = shutil.copytree(STORED, tmp_path / "run")
+    for name in ("frames-23000.npz", "frames-0000000099999.npz"):
+        shutil.copy(run / "checkpoints/frames-0000000000000.npz", run / "checkpoints" / name)
+    assert status(run)["checkpoint_frames"] == 20119
 
 
 @pytest.mark.slow

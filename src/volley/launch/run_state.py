@@ -11,10 +11,14 @@ import psutil
 
 from volley import files
 from volley.envs.scores import SCORE_WINDOW_GAMES
+from volley.errors import InputError
 from volley.launch.stored_runs import StoredRun
 from volley.launch.sweep_folder import RUN_LOG
+from volley.rl import checkpoint_files
 
-StateName = Literal["running", "stalled", "finished", "stopped", "dead", "queued", "missing"]
+StateName = Literal[
+    "running", "stalled", "finished", "stopped", "dead", "queued", "missing", "damaged"
+]
 
 # The launcher rewrites roles.json every 4 s. The rest is for caches and clocks that differ.
 _HEARTBEAT_SECONDS = 60
@@ -33,16 +37,23 @@ class State(NamedTuple):
 
 
 def state_of(run: StoredRun) -> State:
+    try:
+        return State("damaged", run.damage) if run.damage else _state_of(run)
+    except InputError as error:
+        return State("damaged", str(error))
+
+
+def _state_of(run: StoredRun) -> State:
     if not run.settings:
         return State("missing", "planned, but not begun")
     # In the order in which an ending run gives them up, so that it never looks dead.
     is_locked = _is_locked(run)
     roles, beat_at = roles_of(run), run.written_at("roles.json")
-    summary = run.document("summary.json")
     beat_seconds = time.time() - (beat_at or 0)
     may_have_roles = any(role["health"] != "gone" for role in roles)
     if is_locked or (may_have_roles and beat_seconds < _HEARTBEAT_SECONDS):
         return _live_state(run, roles, beat_seconds)
+    summary = run.document("summary.json")
     if summary and summary["frames"] >= run.settings["frames"]:
         return State("finished", "it used its budget")
     if summary and summary.get("dataset_ended"):
@@ -61,13 +72,20 @@ def state_of(run: StoredRun) -> State:
 
 
 def roles_of(run: StoredRun) -> list[dict[str, Any]]:
-    """Gives the entries of roles.json, each with its `health`."""
-    return [role | {"health": _health(role)} for role in run.document("roles.json") or []]
+    """Gives the entries of roles.json, each with its `health`.
+
+    A damaged one counts as empty. It tells only of the moment, and a live run soon rewrites it.
+    """
+    try:
+        return [role | {"health": _health(role)} for role in run.document("roles.json") or []]
+    except InputError:
+        return []
 
 
 def checkpoint_frames(run: StoredRun) -> int | None:
-    counts = (path.stem.split("-")[1] for path in run.path.glob("checkpoints/frames-*.npz"))
-    return max((int(count) for count in counts if count.isdigit()), default=None)
+    return max(
+        (each.frames for each in checkpoint_files.own(run.path) if each.header), default=None
+    )
 
 
 def _health(role: dict[str, Any]) -> str:
@@ -109,7 +127,8 @@ def _complaint(run: StoredRun) -> str | None:
 
 def _has_reached(summary: dict[str, Any], score: float | None) -> bool:
     has_window = summary["episodes"] >= SCORE_WINDOW_GAMES
-    return score is not None and has_window and summary["mean_score"] >= score
+    mean_score = summary.get("mean_score")
+    return score is not None and has_window and mean_score is not None and mean_score >= score
 
 
 def _live_state(run: StoredRun, roles: list[dict[str, Any]], beat_seconds: float) -> State:
@@ -138,5 +157,5 @@ def _live_state(run: StoredRun, roles: list[dict[str, Any]], beat_seconds: float
 def _is_at_old_checkpoint(run: StoredRun, line: dict[str, float], started_at: float) -> bool:
     """A resume cuts the metrics back, which makes the file look new."""
     frames = checkpoint_frames(run) or 0
-    saved_at = run.written_at(f"checkpoints/frames-{frames:013d}.npz")
+    saved_at = run.written_at(f"{checkpoint_files.FOLDER}/{checkpoint_files.name_of(frames)}")
     return saved_at is not None and saved_at < started_at and line["frames"] <= frames

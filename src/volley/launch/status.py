@@ -1,6 +1,7 @@
 """`volley status`."""
 
 import collections
+import dataclasses
 import json
 import math
 import statistics
@@ -8,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from volley import files
+from volley.errors import InputError, parsing
 from volley.launch import bottleneck, run_state, status_text, stored_runs
 from volley.launch.stored_runs import StoredRun
 
@@ -18,10 +20,10 @@ Line = Mapping[str, float]
 
 
 def status(folders: Sequence[str], as_json: bool) -> None:
-    runs = stored_runs.find(folders)
+    runs = stored_runs.find(folders, allows_damage=True)
     statuses = [status_of(run) for run in runs]
     counts = collections.Counter(each["state"] for each in statuses)
-    if len(folders) == 1 and runs[0].path == files.typed_path(folders[0]):
+    if len(folders) == len(runs) == 1 and runs[0].path == files.typed_path(folders[0]):
         print(json.dumps(statuses[0]) if as_json else status_text.of_run(statuses[0]))
     elif as_json:
         print(json.dumps({"counts": counts, "runs": statuses}))
@@ -31,11 +33,20 @@ def status(folders: Sequence[str], as_json: bool) -> None:
 
 def status_of(run: StoredRun) -> dict[str, Any]:
     """Gives what `--json` prints. What is not known is None."""
+    try:
+        with parsing(run.path):
+            return _status_of(run)
+    except (InputError, OSError) as error:
+        return _status_of(dataclasses.replace(run, damage=str(error)))
+
+
+def _status_of(run: StoredRun) -> dict[str, Any]:
     state, settings = run_state.state_of(run), run.settings
-    lines = run.recent_metrics(_RECENT_LINES)
+    is_readable = state.name != "damaged"
+    lines = run.recent_metrics(_RECENT_LINES) if is_readable else []
     last = lines[-1] if lines else {}
     # A resume removes the summary only once its learner is up.
-    figures = (not state.is_live and run.document("summary.json")) or last
+    figures = (is_readable and not state.is_live and run.document("summary.json")) or last
     means = {
         name: statistics.fmean(line[name] for line in lines if name in line)
         for name in sorted({name for line in lines for name in line})
@@ -46,19 +57,19 @@ def status_of(run: StoredRun) -> dict[str, Any]:
     seconds_left = None
     if rate and state.name == "running":
         seconds_left = max(settings["frames"] - last["frames"], 0) / rate
-    roles = run_state.roles_of(run)
+    roles = run_state.roles_of(run) if is_readable else []
     return {
         "path": str(run.path),
         "state": state.name,
         "reason": state.reason,
         "variant": run.variant,
         "agent": settings.get("agent.name"),
-        "env": run.env,
+        "env": run.env or None,
         "protocol": settings.get("env.protocol"),
-        "seed": run.seed,
+        "seed": run.seed if run.env else None,
         "budget_frames": settings.get("frames"),
         **{name: _finite(figures.get(name)) for name in _FIGURES.split()},
-        "checkpoint_frames": run_state.checkpoint_frames(run),
+        "checkpoint_frames": run_state.checkpoint_frames(run) if is_readable else None,
         "recent_frames_per_second": rate,
         "recent_updates_per_second": _recent_rate(lines, "learner_steps"),
         "seconds_left": seconds_left,

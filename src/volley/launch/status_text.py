@@ -16,13 +16,11 @@ Status = Mapping[str, Any]
 
 
 def of_run(status: Status) -> str:
-    env = status["env"] + (f" ({status['protocol']})" if status["protocol"] else "")
-    return "\n".join(
-        [
-            f"{status['path']}: {status['agent']} on {env}, seed {status['seed']}",
-            *_columns(list(_facts(status))),
-        ]
-    )
+    heading = status["path"]
+    if status["agent"]:
+        env = status["env"] + (f" ({status['protocol']})" if status["protocol"] else "")
+        heading += f": {status['agent']} on {env}, seed {status['seed']}"
+    return "\n".join([heading, *_columns(list(_facts(status)))])
 
 
 def of_runs(statuses: Sequence[Status], counts: collections.Counter[str]) -> str:
@@ -34,7 +32,7 @@ def of_runs(statuses: Sequence[Status], counts: collections.Counter[str]) -> str
             (
                 path,
                 plugins.short_name(status["agent"] or "-"),
-                plugins.short_name(status["env"]),
+                plugins.short_name(status["env"] or "-"),
                 status["state"],
                 _number(status["frames"]),
                 _number(status["budget_frames"]),
@@ -44,7 +42,8 @@ def of_runs(statuses: Sequence[Status], counts: collections.Counter[str]) -> str
             )
         )
     total = ", ".join(f"{count} {state}" for state, count in counts.most_common())
-    return "\n".join([*_columns(rows, first_number=4), "", total])
+    causes = [f"Damaged: {each['reason']}" for each in statuses if each["state"] == "damaged"]
+    return "\n".join([*_columns(rows, first_number=4), "", *causes, total])
 
 
 def _facts(status: Status) -> Iterator[tuple[str, str]]:
@@ -70,13 +69,13 @@ def _facts(status: Status) -> Iterator[tuple[str, str]]:
         yield f"{role['role']} {role['index']}", _health(role)
     if status["state"] in ("dead", "stalled"):
         yield "Logs", f"{status['path']}/logs"
-    if status["state"] in ("dead", "stopped"):
+    if status["state"] in ("dead", "stopped", "damaged") and status["agent"]:
         yield "To resume", f"volley train --run_dir={shlex.quote(status['path'])}"
 
 
 def _progress(status: Status) -> Iterator[tuple[str, str]]:
     frames, budget = status["frames"], status["budget_frames"]
-    progress = f"{frames:,} of {budget:,} frames ({frames / budget:.0%})"
+    progress = f"{frames:,} of {budget:,} frames ({frames / max(budget, 1):.0%})"
     progress += f" in {_duration(status['wall_seconds'])}"
     if status["seconds_left"] is not None:
         progress += f", {_duration(status['seconds_left'])} left"
@@ -101,7 +100,7 @@ def _health(role: Mapping[str, Any]) -> str:
     if role["health"] == "silent":
         parts = [f"silent for {role['silent_seconds']:.0f} s"]
     if role.get("pid"):
-        parts.append(f"pid {role['pid']} on {role['host']}")
+        parts.append(f"pid {role['pid']} on {role.get('host')}")
     if role.get("restarts"):
         parts.append(f"restarts: {role['restarts']}")
     return ", ".join(parts)

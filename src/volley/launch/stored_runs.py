@@ -1,22 +1,34 @@
 """Finds runs and reads their files, also while they train, and without TensorFlow."""
 
-import csv
 import dataclasses
+import itertools
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from volley import files
-from volley.errors import InputError
+from volley.errors import InputError, parsing
 from volley.launch import sweep_folder
 from volley.launch.run_directory import RunDirectory, strip_header
+from volley.rl import checkpoint_files, record_files, starts
 
 _MOST_DEPTH = 4
 _TAIL_BYTES = 65_536
-_NEEDED_SETTINGS = ("agent.name", "env.name", "seed", "frames")
+_NUMBER, _ABSENT = int | float, type(None)
+# The types of the fields that readers rely on.
+_SETTINGS = {"agent.name": str, "env.name": str, "seed": int, "frames": _NUMBER}
+_SUMMARY = dict.fromkeys(("frames", "episodes", "wall_seconds"), _NUMBER) | dict.fromkeys(
+    ("steps", "learner_steps", "frames_per_second", "mean_score"), _NUMBER | _ABSENT
+)
+_ROLE = {
+    "role": str,
+    "index": int,
+    "pid": int | _ABSENT,
+    "silent_seconds": _NUMBER | _ABSENT,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,15 +38,21 @@ class StoredRun:
     seed: int
     settings: dict[str, Any]  # flattened; empty for a planned run that has not begun
     variant: str | None = None  # a sweep's name for it
+    damage: str | None = None  # why its settings cannot be read
 
     def document(self, name: str) -> Any:
         """Gives a JSON file's content, or None if there is none."""
         try:
-            return json.loads((self.path / name).read_bytes())
+            data = (self.path / name).read_bytes()
         except FileNotFoundError:
             return None
-        except ValueError as error:
-            raise InputError(f"{self.path / name} is damaged: {error}") from error
+        with parsing(self.path / name):
+            document = json.loads(data)
+            if name == "summary.json":
+                _check_fields(document, _SUMMARY)
+            for role in document if name == "roles.json" else []:
+                _check_fields(role, _ROLE)
+        return document
 
     def written_at(self, name: str) -> float | None:
         try:
@@ -52,27 +70,21 @@ class StoredRun:
             return []
 
     def recent_metrics(self, most_lines: int) -> list[dict[str, float]]:
-        try:
-            return [json.loads(line) for line in self.last_lines("metrics.jsonl")[-most_lines:]]
-        except ValueError as error:
-            raise InputError(f"{self.path / 'metrics.jsonl'} is damaged: {error}") from error
+        lines = reversed(self.last_lines(record_files.METRICS))
+        newest_first = record_files.read_metrics(self.path / record_files.METRICS, lines)
+        return list(itertools.islice(newest_first, most_lines))[::-1]
 
-    def games(self, name: str) -> Iterator[tuple[float, float, float]]:
+    def games(self, name: str) -> Iterator[record_files.GameRow]:
         """Yields the frames, wall seconds and score of each whole row of a table of games."""
-        path = self.path / name
-        if not path.exists():
-            return
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            rows = csv.DictReader(line for line in file if line.endswith("\n"))
-            try:
-                for row in rows:
-                    yield float(row["frames"]), float(row["wall_seconds"]), float(row["score"])
-            except (ValueError, TypeError, KeyError, csv.Error) as error:
-                raise InputError(f"{path} is damaged at line {rows.line_num}") from error
+        if (self.path / name).exists():
+            yield from record_files.read_games(self.path / name)
 
 
-def find(folders: Sequence[str]) -> list[StoredRun]:
-    """Takes run directories, sweeps' folders and folders of either. No run comes twice."""
+def find(folders: Sequence[str], allows_damage: bool = False) -> list[StoredRun]:
+    """Takes run directories, sweeps' folders and folders of either. No run comes twice.
+
+    A run whose settings cannot be read is an error, or with `allows_damage` is listed as such.
+    """
     runs: dict[Path, StoredRun] = {}
     for folder in map(files.typed_path, folders):
         if folder.is_file() and len(folders) > 1:  # as from `runs/*`
@@ -81,10 +93,13 @@ def find(folders: Sequence[str]) -> list[StoredRun]:
             raise InputError(f"{folder} is no folder")
         found = list(_search(folder, 0))
         if not found and len(folders) == 1:
+            _settings(folder)
             RunDirectory(folder).require_config()
         elif not found:
             print(f"Warning: there is no run in {folder}.", file=sys.stderr)
         for run in found:
+            if run.damage and not allows_damage:
+                raise InputError(run.damage)
             if run.variant or run.path.resolve() not in runs:
                 runs[run.path.resolve()] = run
     if not runs:
@@ -99,34 +114,55 @@ def short_paths(paths: Sequence[Path]) -> list[str]:
 
 
 def _search(folder: Path, depth: int) -> Iterator[StoredRun]:
-    if (planned := sweep_folder.read(folder)) is not None:
-        for variant, env, seed, path in planned:
-            settings = _settings(folder / path)
-            env, seed = settings.get("env.name", env), settings.get("seed", seed)
-            yield StoredRun(folder / path, env, seed, settings, variant)
-        return
     try:
-        settings = _settings(folder)
-    except InputError:
-        if depth == 0 or any((folder / name).exists() for name in ("starts.json", ".lock")):
-            raise
-        settings = {}  # another program's config.json
-    if settings:
-        yield StoredRun(folder, settings["env.name"], settings["seed"], settings)
+        planned = sweep_folder.read(folder)
+    except (InputError, OSError) as error:  # its runs may still be found below
+        planned = None
+        yield StoredRun(folder, "", 0, {}, damage=str(error))
+    if planned is not None:
+        for variant, env, seed, path in planned:
+            yield _open(StoredRun(folder / path, env, seed, {}, variant))
+        return
+    run = _open(StoredRun(folder, "", 0, {}))
+    if run.settings or (run.damage and _was_run(folder)):
+        yield run
     elif depth < _MOST_DEPTH:
         for child in sorted(folder.glob("[!.]*")):
-            if child.is_dir():
+            if os.path.isdir(child):  # noqa: PTH112 - this never raises
                 yield from _search(child, depth + 1)
+
+
+def _open(run: StoredRun) -> StoredRun:
+    try:
+        settings = _settings(run.path)
+    except (InputError, OSError) as error:
+        return dataclasses.replace(run, damage=str(error))
+    env, seed = settings.get("env.name", run.env), settings.get("seed", run.seed)
+    return dataclasses.replace(run, env=env, seed=seed, settings=settings)
+
+
+def _was_run(folder: Path) -> bool:
+    """Other programs have a config.json too."""
+    has_marks = any(os.path.lexists(folder / name) for name in (starts.FILE, files.LOCK))
+    return has_marks or (os.access(folder, os.X_OK) and bool(checkpoint_files.named(folder)))
 
 
 def _settings(folder: Path) -> dict[str, Any]:
     stored = RunDirectory(folder).stored_config()
     if stored is None:
+        if starts.run_id(folder):
+            raise InputError(f"{folder} has lost its config.json")
         return {}
     try:
         settings = strip_header(stored)
     except InputError as error:
         raise InputError(f"{folder}: {error}") from error
-    if lacking := [key for key in _NEEDED_SETTINGS if key not in settings]:
-        raise InputError(f"{folder / 'config.json'} is no run's config: it lacks {lacking[0]}")
+    with parsing(folder / "config.json"):
+        _check_fields(settings, _SETTINGS)
     return settings
+
+
+def _check_fields(document: Mapping[str, Any], types: Mapping[str, Any]) -> None:
+    for name, allowed in types.items():
+        if not isinstance(document.get(name), allowed):
+            raise TypeError(f"{name} is {document[name]!r}" if name in document else f"no {name}")
