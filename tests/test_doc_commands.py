@@ -1,6 +1,6 @@
 """The commands that the manual shows."""
 
-import importlib
+import importlib.util
 import os
 import re
 import shlex
@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests.runs import EXECUTABLE, sets
+from volley.envs.factory import probe_spec
+from volley.errors import InputError
 from volley.launch import flags
 from volley.launch.resolve import resolve
 
@@ -34,18 +36,36 @@ def commands_of(line):
     return [shlex.split(command) for command in line.split(" | ")]
 
 
+def check(line, page):
+    for program, name, *arguments in commands_of(line):
+        if program == "volley":
+            command = importlib.import_module(f"volley.launch.commands.{name}").COMMAND
+            parsed = command.parse(arguments)
+            if parsed.get("config"):
+                Path(parsed["config"]).write_text(blocks(page, "yaml")[0])
+            if name == "train":
+                check_training(resolve(*flags.layers(parsed)))
+
+
+def check_training(config):
+    """Few of these runs start in any test, so this opens the environment as a start would."""
+    if importlib.util.find_spec("mujoco") or not config.env.name.startswith("HalfCheetah"):
+        config.agent.check(probe_spec(config.env))
+
+
 @pytest.mark.parametrize("page", [*filter(lines_of, PAGES)], ids=lambda page: page.stem)
 def test_every_command_has_valid_flags_and_settings(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for line in lines_of(page):
-        for program, name, *arguments in commands_of(line):
-            if program == "volley":
-                command = importlib.import_module(f"volley.launch.commands.{name}").COMMAND
-                parsed = command.parse(arguments)
-                if parsed.get("config"):
-                    Path(parsed["config"]).write_text(blocks(page, "yaml")[0])
-                if name == "train":
-                    assert resolve(*flags.layers(parsed)).frames > 0
+        check(line, page)
+
+
+@pytest.mark.parametrize(
+    "slip", ["--frame=1M", "--set=agent.epoch=1", "--agent=sac --env=pong", "--env=CartPole-v9"]
+)
+def test_a_slip_in_a_command_would_be_found(slip):
+    with pytest.raises(InputError):
+        check(f"volley train {slip}", PAGES[0])
 
 
 def shortened(words):
