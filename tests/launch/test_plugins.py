@@ -187,7 +187,10 @@ def test_a_run_is_saved_and_ends_with_the_script(tmp_path, number):
     run = Run(tmp_path / "run")
     with subprocess.Popen([sys.executable, "script.py", "1B"], cwd=tmp_path) as script:
         try:
-            wait_for(lambda: run.checkpoints)
+            # A learner that is still compiling has nothing to save, and may not stop in time.
+            wait_for(
+                lambda: run.checkpoints and (run.path / "episodes.csv").read_text().count("\n") > 1
+            )
             pids = run.pids.values()
         finally:
             script.send_signal(number)
