@@ -159,11 +159,18 @@ def _flush() -> None:
 
 def kill_descendants() -> None:
     """Ends what this process has started with no keeper, as a plug-in may while it loads."""
+    processes = []
     for child in set(psutil.Process().children()) - _INHERITED:
         with contextlib.suppress(psutil.Error):
-            for process in [*child.children(recursive=True), child]:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
+            processes += [child, *child.children(recursive=True)]
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    deadline = time.monotonic() + _KILL_SECONDS
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.002)
 
 
 def call_in_child(work: Callable[[], Any], limit_seconds: float = math.inf) -> Any:

@@ -2,25 +2,30 @@
 
 import contextlib
 import ctypes
+import os
 import signal
+import sys
+import threading
 import time
 from collections.abc import Iterator
 
 _PR_SET_PDEATHSIG = 1
-_REPEAT_SECONDS = 1.0
+_ECHO_SECONDS = 1.0
 
-_received: list[tuple[int, float]] = []  # each with its time
+_received: list[int] = []
 _deferrals: list[None] = []
+_raised_at: list[float] = []
 
 
 def install() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, _handle)
+    sys.unraisablehook = _repeat_if_dropped
 
 
 def received() -> int | None:
-    return _received[0][0] if _received else None
+    return _received[0] if _received else None
 
 
 @contextlib.contextmanager
@@ -34,11 +39,21 @@ def deferred() -> Iterator[None]:
 
 
 def _handle(number: int, _frame: object) -> None:
+    _received.append(number)
     # Ctrl-C reaches a watched child twice, the second time from its parent, as it cleans up.
-    is_repeat = bool(_received) and time.monotonic() - _received[0][1] < _REPEAT_SECONDS
-    _received.append((number, time.monotonic()))
-    if not (_deferrals or is_repeat):
+    is_echo = any(time.monotonic() - at < _ECHO_SECONDS for at in _raised_at)
+    if not (_deferrals or is_echo):
+        _raised_at.append(time.monotonic())
         raise KeyboardInterrupt
+
+
+def _repeat_if_dropped(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops an interrupt that strikes a destructor or a callback, as every import has."""
+    if unraisable.exc_type is KeyboardInterrupt and _received:
+        _raised_at.clear()
+        threading.Timer(0.01, os.kill, [os.getpid(), _received[0]]).start()
+    else:
+        sys.__unraisablehook__(unraisable)
 
 
 def at_parents_death(number: int) -> None:
