@@ -175,6 +175,30 @@ def test_overwriting_spares_whatever_is_no_export(tmp_path):
     assert (out / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.parametrize("name", ["assets/mine.txt", "variables/mine.index", "policy.onnx"])
+def test_overwriting_spares_a_users_file_wherever_it_lies(tmp_path, name):
+    out = shutil.copytree(DATA / "policy-format-1", tmp_path / "out")
+    (out / name).parent.mkdir(exist_ok=True)
+    (out / name).write_text("mine")
+    with pytest.raises(InputError, match=f"holds {name}"):
+        export(DATA / "run-format-1", out, overwrite=True)
+    assert (out / name).read_text() == "mine"
+
+
+def test_another_programs_policy_json_is_no_export(tmp_path):
+    (tmp_path / "policy.json").write_text('{"bindings": []}')
+    with pytest.raises(InputError, match=r"holds policy\.json"):
+        export(DATA / "run-format-1", tmp_path, overwrite=True)
+
+
+def test_a_path_is_no_pattern(tmp_path):
+    make_run(tmp_path / "run[1]", "CartPole-v1")
+    out = export(tmp_path / "run[1]", tmp_path / "a[1]*?\\b" / "out[2]", with_onnx=True)
+    first = policies.load(out)(np.ones((1, 4))).value
+    export(tmp_path / "run[1]", out, overwrite=True)
+    assert policies.load(out)(np.ones((1, 4))).value == first
+
+
 def test_a_format_1_export_gives_its_stored_outputs():
     """Never regenerate this data."""
     stored = json.loads((DATA / "policy-format-1.json").read_text())

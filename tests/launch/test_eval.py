@@ -4,6 +4,7 @@ import av
 import numpy as np
 import pytest
 
+from tests import unruly
 from tests.runs import task
 from volley.launch import video
 
@@ -11,7 +12,8 @@ from volley.launch import video
 @pytest.mark.parametrize(("name", "size"), [("a game.mp4", (320, 420)), ("é.GIF", (160, 210))])
 def test_random_play_with_a_video(volley, name, size):
     arguments = ["--env=Breakout", "--episodes=3", "--set=env.max_episode_frames=200"]
-    result = volley.evaluate(*arguments, f"--video={name}", source="random")
+    (volley.folder / name).write_text("old")
+    result = volley.evaluate(*arguments, f"--video={name}", "--overwrite", source="random")
     assert (result["env"], result["protocol"], len(result["scores"])) == ("breakout", "sticky", 3)
     assert result["ci95"][0] <= result["mean"] == np.mean(result["scores"]) <= result["ci95"][1]
     assert result["human_normalized"] == pytest.approx((result["mean"] - 1.7) / (30.5 - 1.7))
@@ -31,8 +33,15 @@ def test_a_gif_keeps_exact_colours(tmp_path):
     np.testing.assert_array_equal(back, screens)
 
 
+def test_a_video_replaces_no_file_unasked(volley):
+    (volley.folder / "a.gif").write_text("mine")
+    assert "--overwrite" in volley("eval", "random", "--video=a.gif", status=2).stderr
+    assert (volley.folder / "a.gif").read_text() == "mine"
+
+
 def test_a_report_for_people(volley):
-    result = volley("eval", "random", "--env=CartPole-v1", "--episodes=5")
+    result = volley("eval", "random", f"--env={unruly.__file__}:Unruly", "--episodes=5")
+    assert "mean score        1e-05" in result.stdout
     assert result.stderr == "" and "95% interval" in result.stdout and "human" not in result.stdout
 
 

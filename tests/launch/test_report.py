@@ -254,6 +254,36 @@ def test_files_that_are_no_reports_are_left_alone(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
+@pytest.mark.parametrize("has_checksums", [True, False], ids=["today", "0.2.0"])
+def test_a_second_report_touches_only_the_files_of_the_first(tmp_path, has_checksums):
+    run, out = make_run(tmp_path / "run", [1], "CartPole-v1"), tmp_path / "report"
+    writing.write(load(run), out)
+    if not has_checksums:
+        (out / ".report.json").unlink()
+    mine = [out / name for name in ("aggregates.csv", "profiles.png")]
+    for path in mine:
+        path.write_text("variant,statistic,value,low,high\n")
+    writing.write(load(run, pools=False), out)
+    assert not (out / "scores.csv").exists()
+    assert [path.read_text() for path in mine] == ["variant,statistic,value,low,high\n"] * 2
+
+    edited = (out / "tables.tex").read_text() + "% mine"
+    (out / "tables.tex").write_text(edited)
+    with pytest.raises(InputError, match=r"holds tables\.tex"):
+        writing.write(load(run), out)
+    assert (out / "tables.tex").read_text() == edited
+
+
+def test_scores_of_a_millionth_keep_their_digits(tmp_path):
+    for seed, score in enumerate([-1e-6, -3e-6]):
+        make_run(tmp_path / str(seed), [score], "CartPole-v1", seed=seed)
+    files = texts(load(tmp_path, goal=1))
+    minus = "\N{MINUS SIGN}"
+    assert f"| {minus}2e{minus}06 ± 1.41e{minus}06 (2) |" in files["tables.md"]
+    assert f"| {minus}3e{minus}06 |" in files["tables.md"]
+    assert r"& $-$2$\times 10^{-6}$ $\pm$ 1.41$\times 10^{-6}$ (2)" in files["tables.tex"]
+
+
 def test_the_command_writes_a_page_that_stands_alone(volley):
     name = r"_<script>$\nothing$"
     sweep, out = make_sweep(volley.folder / "study é", name), volley.folder / "report"
@@ -273,6 +303,8 @@ def test_the_command_writes_a_page_that_stands_alone(volley):
 
     # A later report takes away what it does not make again, even when nothing has run yet.
     (out / "notes.txt").touch()
+    (out / ".report.json").unlink()  # which 0.2.0 did not write
     writing.write(load(STORED.with_name("sweep-format-1")), out)
-    assert not list(out.glob("aggregates.*")) and (out / "notes.txt").exists()
+    stems = {path.stem for path in out.iterdir()}
+    assert "notes" in stems and not stems & {"aggregates", "profiles", "improvement"}
     assert column((out / "runs.csv").read_text(), "state") == ["missing"] * 2

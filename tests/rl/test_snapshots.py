@@ -114,6 +114,17 @@ def test_what_cannot_be_saved_is_refused_at_once(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.parametrize("name", ["notes.txt", "chunks/notes.txt"])
+def test_overwriting_spares_a_users_file(tmp_path, name):
+    path = tmp_path / "a[1]*?\\b" / "c[2]"
+    data.save_snapshot(Dataset.range(3), path)
+    assert numbers(path) == [0, 1, 2]
+    (path / name).write_text("mine")
+    with pytest.raises(InputError, match=f"holds {name}"):
+        data.save_snapshot(Dataset.range(5), path, overwrite=True)
+    assert (path / name).read_text() == "mine"
+
+
 def test_a_snapshot_that_is_not_whole_is_never_read(tmp_path):
     path = tmp_path / "a"
     data.save_snapshot(Dataset.range(9), path)

@@ -63,10 +63,13 @@ def markdown_text(text: str) -> str:
 
 def as_latex(table: Table) -> str:
     numbers = len(table.headings) - table.text_columns
-    heading, *rows = (
-        "    " + " & ".join(map(_latex_text, cells)) + r" \\"
-        for cells in [table.headings, *table.rows]
-    )
+
+    def row(cells: Sequence[str], text_columns: int) -> str:
+        texts = map(_latex_text, cells[:text_columns])
+        return "    " + " & ".join([*texts, *map(_latex_number, cells[text_columns:])]) + r" \\"
+
+    heading = row(table.headings, len(table.headings))
+    rows = [row(cells, table.text_columns) for cells in table.rows]
     return "\n".join(
         [
             r"\begin{table}",
@@ -86,6 +89,13 @@ def as_latex(table: Table) -> str:
 
 def _latex_text(text: str) -> str:
     return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
+
+
+def _latex_number(text: str) -> str:
+    def power(match: re.Match) -> str:
+        return rf"$\times 10^{{{'-' if match[1] else ''}{int(match[2])}}}$"
+
+    return re.sub(r"(?<=\d)e(?:(\$-\$)|\+)(\d+)", power, _latex_text(text))
 
 
 def as_csv(rows: Iterable[Sequence[object]]) -> str:

@@ -4,6 +4,7 @@ import datetime
 import math
 
 from volley.launch import stored_runs
+from volley.launch.display import format_score
 from volley.launch.report import variants
 from volley.launch.report.comparison import AGGREGATES, Cell, Comparison, cell
 from volley.launch.report.estimates import Estimate
@@ -11,6 +12,7 @@ from volley.launch.report.markup import Table
 from volley.launch.report.study import Entry, Study, family, grouped
 
 _INTERVALS = "Brackets hold 95% stratified bootstrap intervals."
+_NEGLIGIBLE_SHARE = 1e-9  # of a mean. Rounding gives equal scores such a deviation
 
 
 def scores(study: Study) -> Table:
@@ -90,7 +92,7 @@ def _run(entry: Entry) -> list[str]:
     outcome = entry.outcome
     score = "missing" if outcome.absence == outcome.state else f"missing: {outcome.absence}"
     if outcome.score is not None:
-        score = _number(outcome.score, 2) + " †" * outcome.is_early
+        score = _score(outcome.score, 2) + " †" * outcome.is_early
     goal = ["not reached", ""]
     if outcome.goal_seconds is not None:
         time = datetime.timedelta(seconds=round(outcome.goal_seconds))
@@ -102,9 +104,10 @@ def _run(entry: Entry) -> list[str]:
 def _cell(cell: Cell, decimals: int) -> str:
     if cell.mean is None:
         return f"missing (0 of {cell.planned_runs})" if cell.planned_runs else "missing"
-    text = _number(cell.mean, decimals)
+    text = _score(cell.mean, decimals)
     if cell.deviation is not None:
-        text += f" ± {_number(cell.deviation, decimals)}"
+        is_negligible = cell.deviation < _NEGLIGIBLE_SHARE * abs(cell.mean)
+        text += f" ± {_score(0 if is_negligible else cell.deviation, decimals)}"
     planned = f" of {cell.planned_runs}" if len(cell.scores) < cell.planned_runs else ""
     return f"{text} ({len(cell.scores)}{planned})" + " †" * cell.has_early_run
 
@@ -114,6 +117,12 @@ def _estimate(estimate: Estimate, decimals: int) -> str:
     if estimate.interval is None:
         return text
     return f"{text} [{', '.join(_number(end, decimals) for end in estimate.interval)}]"
+
+
+def _score(score: float, decimals: int) -> str:
+    """Gives more digits to a score that these decimals would round to nothing."""
+    text = format_score(score, 2 if score and not round(score, decimals) else decimals, ",")
+    return text.replace("-", "\N{MINUS SIGN}")
 
 
 def _number(value: float, decimals: int) -> str:

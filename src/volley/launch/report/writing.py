@@ -4,26 +4,14 @@ from pathlib import Path
 
 import matplotlib.style
 
-from volley import files
-from volley.errors import InputError
 from volley.launch.report import figures, markup, notes, page, sheets, tables
 from volley.launch.report.comparison import Comparison, compare
+from volley.launch.report.folder import PAGE, replace_report
 from volley.launch.report.study import Study
-
-PAGE = "report.html"
-_SHEETS = ("runs", "scores", "curves", "aggregates", "profiles", "improvement")
-_FIGURES = ("curves_frames", "curves_time", "aggregates", "profiles", "improvement")
-# The page comes first, because it marks the others as a report's.
-_NAMES = (
-    *(PAGE, "tables.md", "tables.tex"),
-    *(f"{name}.csv" for name in _SHEETS),
-    *(f"{name}.{suffix}" for name in _FIGURES for suffix in ("png", "pdf")),
-)
 
 
 def write(study: Study, folder: Path) -> None:
     """Replaces an earlier report there, and nothing else."""
-    _check_free(folder)
     comparison = compare(study)
     images = _images(study, comparison)
     svgs = {name: formats.pop("svg") for name, formats in images.items()}
@@ -31,16 +19,7 @@ def write(study: Study, folder: Path) -> None:
     contents = {name: text.encode(errors="replace") for name, text in texts.items()}
     for name, formats in images.items():
         contents |= {f"{name}.{suffix}": data for suffix, data in formats.items()}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot use {folder}: {error.strerror}") from error
-    for name in _NAMES:
-        if name in contents:
-            with files.replacing(folder / name) as file:
-                file.write(contents[name])
-        else:
-            (folder / name).unlink(missing_ok=True)  # it would pass for part of this report
+    replace_report(folder, contents)
     print(notes.terms(study), *notes.cautions(study, comparison), sep="\n")
     print(f"Wrote {folder / PAGE}, with tables and figures beside it.")
 
@@ -89,14 +68,3 @@ def _images(study: Study, comparison: Comparison | None) -> dict[str, dict[str, 
         if comparison and comparison.improvements:
             drawn["improvement"] = figures.improvements(study, comparison)
         return {name: figures.render(figure) for name, figure in drawn.items()}
-
-
-def _check_free(folder: Path) -> None:
-    if (folder / PAGE).is_file() and page.SIGNATURE.encode() in (folder / PAGE).read_bytes():
-        return
-    for name in _NAMES:
-        if (folder / name).exists():
-            raise InputError(
-                f"{folder} holds {name}, which is not from a report and would be lost. "
-                "Give another --out"
-            )
