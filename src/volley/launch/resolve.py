@@ -9,6 +9,7 @@ from volley import files, plugins, settings
 from volley.agents import agent_class
 from volley.envs.config import GAMES, PROTOCOLS, AtariConfig, EnvConfig, identify
 from volley.errors import InputError, unknown
+from volley.launch import presets
 from volley.launch.config import DatasetConfig, RunConfig
 from volley.launch.older_configs import ADDED_SETTINGS, former_recipe
 from volley.launch.run_directory import strip_header
@@ -134,23 +135,14 @@ def _normalize(layer: Layer) -> dict[str, Any]:
     return values
 
 
-def _build(values: Layer, former: Layer) -> RunConfig:
-    """`former` replaces the defaults of those settings that this agent and environment have."""
+def _build(values: Layer, defaults: Layer) -> RunConfig:
+    """`defaults` replace the preset's, for those settings that this agent and environment have."""
     agent = agent_class(values["agent.name"])
-    preset = values["preset"]
-    if preset not in agent.PRESETS:
-        raise unknown("preset", preset, agent.PRESETS)
     sections = _sections() | {"agent": agent.Config, "env": AtariConfig}
     is_atari = values["env.name"] in GAMES
-    recipe = dict(agent.PRESETS[preset])
-    if not is_atari:
-        recipe |= agent.OUTSIDE_ATARI.get(preset, {})
-    elif preset == "fast":
-        recipe = settings.atari_defaults(agent.Config) | recipe
-    defaults = {f"agent.{k}": v for k, v in recipe.items() if not k.startswith("env.")}
-    defaults |= {k: v for k, v in recipe.items() if k.startswith("env.") and is_atari}
+    recipe = presets.recipe(agent, values["preset"], is_atari)
     applicable = _keys(sections | {"env": AtariConfig if is_atari else EnvConfig})
-    values = defaults | {k: v for k, v in former.items() if k in applicable} | dict(values)
+    values = recipe | {k: v for k, v in defaults.items() if k in applicable} | dict(values)
     _refuse_unknown_keys(values, _keys(sections))
     built: dict[str, Any] = {
         name: settings.build(section, _section(values, name), f"{name}.")
