@@ -2,17 +2,13 @@
 
 import base64
 import contextlib
-import importlib.abc
-import importlib.machinery
-import importlib.util
 import json
-import sys
+import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
-from volley import files
+from volley import files, plugins
 from volley.errors import check_format, parsing
 
 FORMAT = 1
@@ -26,13 +22,10 @@ Sources = Mapping[str, Mapping[str, str]]
 
 def read(originals: Mapping[str, str]) -> Sources:
     """Gives each module's code as this process imports it: from a copy, if it has one."""
-    copies: dict[str, Path] = {}
-    for finder in reversed(sys.meta_path):
-        copies |= finder.copies if isinstance(finder, _Finder) else {}
     return {
         module: {
             "original": original,
-            "base64": base64.b64encode(copies.get(module, Path(original)).read_bytes()).decode(),
+            "base64": base64.b64encode(plugins.file_read(module, original).read_bytes()).decode(),
         }
         for module, original in originals.items()
     }
@@ -65,15 +58,13 @@ def received(sources: Sources) -> Iterator[None]:
 
 
 def use(run: Path) -> None:
-    """Has this process, and those that it forks, import a run's copies."""
-    sys.meta_path.insert(0, _Finder(run, _originals(run)))
-
-
-def describe_edits(run: Path) -> Iterator[str]:
-    for module, original in _originals(run).items():
-        copy = _copy(run, module, original)
-        if Path(original).is_file() and Path(original).read_bytes() != copy.read_bytes():
-            yield f"{original} has changed since the launch. The run keeps its copy, {copy}"
+    """Has this process and its children import a run's copies."""
+    plugins.import_from(
+        {
+            module: plugins.Source(Path(original), _copy(run, module, original))
+            for module, original in _originals(run).items()
+        }
+    )
 
 
 def _copy(run: Path, module: str, original: str | Path) -> Path:
@@ -87,36 +78,4 @@ def _originals(run: Path) -> dict[str, str]:
     with parsing(path):
         index = json.loads(path.read_bytes())
         check_format(path, index["format"], FORMAT)
-        return index["originals"]
-
-
-class _Loader(importlib.machinery.SourceFileLoader):
-    def set_data(self, *_: Any, **__: Any) -> None:
-        """Leaves no bytecode in the run's folder."""
-
-
-class _Finder(importlib.abc.MetaPathFinder):
-    """A module's `__file__` stays the original's, so that it still finds the data beside it."""
-
-    def __init__(self, run: Path, originals: Mapping[str, str]) -> None:
-        self._originals = originals
-        self.copies = {name: _copy(run, name, original) for name, original in originals.items()}
-
-    def find_spec(self, name: str, *_: Any, **__: Any) -> importlib.machinery.ModuleSpec | None:
-        if name in self._originals:
-            original = Path(self._originals[name])
-            return importlib.util.spec_from_file_location(
-                name,
-                original,
-                loader=_Loader(name, str(self.copies[name])),
-                submodule_search_locations=(
-                    [str(original.parent)] if original.name == "__init__.py" else None
-                ),
-            )
-        for module, path in self._originals.items():
-            if module.startswith(f"{name}."):  # a package that is only a folder
-                depth = module.count(".") - name.count(".") - (Path(path).name != "__init__.py")
-                spec = importlib.machinery.ModuleSpec(name, None)
-                spec.submodule_search_locations = [str(Path(path).parents[depth])]
-                return spec
-        return None
+        return {module: os.fspath(original) for module, original in index["originals"].items()}

@@ -119,7 +119,7 @@ def _lay_out(folder: Path, runs: Sequence[CheckedRun], due: Sequence[CheckedRun]
     """From here on, a run's folder says all about it, so it needs no flags."""
     sources = plugin_copies.read(plugins.users_modules())
     plugin_copies.write(folder, sources)
-    for edit in plugin_copies.describe_edits(folder):
+    for edit in plugins.describe_edits():
         say(edit)
     planned = {run.planned.path: run.planned for run in runs}
     for earlier in sweep_folder.read(folder) or []:  # a narrower file must not hide results
