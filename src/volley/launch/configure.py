@@ -8,10 +8,10 @@ from pathlib import Path
 
 from volley import buckets, extras, plugins, settings
 from volley.errors import InputError
-from volley.launch import plugin_copies, runtime
+from volley.launch import budget, init_from, plugin_copies, runtime
 from volley.launch.cluster.description import Cluster
 from volley.launch.config import ActorsConfig, DatasetConfig, RunConfig
-from volley.launch.resolve import Layer, portable, resolve, resolve_resume
+from volley.launch.resolve import Layer, merged, resolve, resolve_resume
 from volley.launch.run_directory import RunDirectory
 
 _SOURCES = ("init_from", "dataset", "dataset.path")
@@ -28,29 +28,37 @@ class Setup:
     cluster: Cluster | None
 
 
-def configure(layers: Sequence[Layer], run_dir: str | None, cluster: Cluster | None) -> Setup:
-    """The cluster overrides a config file, and flags override both."""
+def configure(
+    layers: Sequence[Layer],
+    run_dir: str | None,
+    cluster: Cluster | None,
+    defaults: Layer | None = None,
+) -> Setup:
+    """The cluster overrides a config file, and flags override both. `defaults` are a new run's."""
     if cluster:
         layers = [*layers[:1], cluster.settings(), *layers[1:]]
     # A job's machines see the bucket, and this one need not.
     is_for_job = _launcher(layers) == "vertex"
     locate = buckets.mount_path if is_for_job else buckets.mounted
     layers = [_located(layer, locate) for layer in layers]
+    is_named = bool(run_dir)
     runs = (is_for_job and cluster and cluster.vertex.job_dir) or "runs"
     with runtime.output_to_stderr():  # a plug-in may print
         stored = RunDirectory(locate(run_dir)).stored_config() if run_dir else None
         given = layers if stored else [_datasets_defaults(layers), *layers]
-        directory = RunDirectory(locate(run_dir or f"{runs}/{_fresh_name(resolve(*given))}"))
+        defaults = {} if stored else {**init_from.defaults(given), **(defaults or {})}
+        run_dir = run_dir or f"{runs}/{_fresh_name(resolve(*given, defaults=defaults))}"
+        directory = RunDirectory(locate(run_dir))
         if stored:
             directory.check_resumable()
             plugin_copies.use(directory.path)
             before, config = resolve_resume(stored, *layers)
-        elif run_dir and cluster and buckets.is_out_of_sight(directory.path):
-            config, cluster = _resolve_unseen(given, cluster)
+        elif is_named and cluster and buckets.is_out_of_sight(directory.path):
+            config, cluster = _resolve_unseen(given, defaults, cluster)
             before = config
         else:
             directory.check_unused()
-            before = config = resolve(*given)
+            before = config = resolve(*given, defaults=defaults)
     if config.agent.needs_dataset and not config.dataset.path:
         raise InputError(f"{config.agent.name} learns from recorded games, so it needs --dataset")
     if _sees(config.dataset.path):
@@ -63,6 +71,8 @@ def configure(layers: Sequence[Layer], run_dir: str | None, cluster: Cluster | N
                 "so its epochs no longer add up. Give --frames, or start a run with --init_from"
             )
         before = before if stored else config
+    if stored:
+        budget.check_not_passed(directory.path, before, config)
     if cluster:
         cluster = cluster.with_count("learner", config.learner.count)
         cluster = cluster.with_count("actor", config.actors.count or cluster.actor.size)
@@ -96,7 +106,7 @@ def _has_other_epochs(before: RunConfig, after: RunConfig) -> bool:
 
 
 def _datasets_defaults(layers: Sequence[Layer]) -> Layer:
-    given = _merged(layers)
+    given = merged(layers)
     dataset = settings.parse(DatasetConfig, "path", given.get("dataset.path"), "dataset.")
     if not dataset:
         return {}
@@ -111,16 +121,15 @@ def _datasets_defaults(layers: Sequence[Layer]) -> Layer:
     return {"agent": "bc"} | offline.recorded_env(offline.parts_of(dataset), given.get("env.name"))
 
 
-def _merged(layers: Sequence[Layer]) -> Layer:
-    return {key: value for layer in layers for key, value in portable(layer).items()}
-
-
-def _resolve_unseen(layers: Sequence[Layer], cluster: Cluster) -> tuple[RunConfig, Cluster]:
+def _resolve_unseen(
+    layers: Sequence[Layer], defaults: Layer, cluster: Cluster
+) -> tuple[RunConfig, Cluster]:
     """The chief may find a stored config, so the default agent must not limit the actors."""
-    given = _merged(layers)
+    given = merged(layers)
     actors = settings.parse(ActorsConfig, "count", given["actors.count"], "actors.")
     try:
-        config = resolve(*layers, {} if "agent.name" in given else {"actors.count": None})
+        unlimited = {} if "agent.name" in given else {"actors.count": None}
+        config = resolve(*layers, unlimited, defaults=defaults)
     except InputError as error:
         raise InputError(
             f"{error}\nThis machine cannot see the run directory. If that holds a run, repeat "

@@ -9,9 +9,9 @@ import numpy as np
 from volley import files, seeds
 from volley.envs.factory import probe_spec
 from volley.errors import InputError
-from volley.launch import offline
+from volley.launch import init_from, offline
+from volley.launch.display import say
 from volley.launch.job import build_agent
-from volley.launch.learning import initial_weights
 from volley.launch.resolve import portable, resolve
 from volley.launch.run_directory import RunDirectory
 from volley.rl import checkpoints, variables
@@ -44,14 +44,15 @@ def federate(
         raise InputError(f"{path} exists. Give another run_dir")
     settings = settings or {}
     recorded = offline.recorded_env(clients.pooled, portable(settings).get("env.name"))
-    config = resolve({"agent": "bc", **recorded}, settings)
+    layers = [{"agent": "bc", **recorded}, settings]
+    config = resolve(*layers, defaults=init_from.defaults(layers))
     spec = probe_spec(config.env)
     config.agent.check(spec)
     offline.open_recording(config, spec, clients.pooled)  # refuses clients of other games
     recordings = {client: Recording(clients[client], spec) for client in clients}
     agent = build_agent(config, spec)
-    if weights := initial_weights(config):
-        variables.write(agent.policy, weights)
+    if config.init_from:
+        say(init_from.load(agent, config))
     seed = seeds.derive(config.seed, seeds.Stream.MINIBATCHES)
     federation, generator = Federation(agent, seed), np.random.default_rng(seeds.derive(seed, 0))
     with files.creating_folder(path, overwrite=False) as folder:

@@ -28,7 +28,7 @@ RUN = {
     "seed=N": "the default is 1",
     "run_dir=DIR": "the default is a new folder under runs/",
     "dataset=PATH": "learn from recorded games: a file, a folder, - or host:port",
-    "init_from=RUN": "start from another run's newest weights",
+    "init_from=RUN": "start from what another run has learned",
     "stop_at_score=X": "stop once the last 20 games average this",
 }
 # Flags that are settings of the same name.

@@ -2,18 +2,18 @@
 
 import contextlib
 import os
+import socket
 from pathlib import Path
 
 import numpy as np
 
 from volley import seeds
-from volley.errors import InputError, RunError
-from volley.launch import runtime
-from volley.launch.config import RunConfig
+from volley.errors import RunError
+from volley.launch import init_from, runtime
 from volley.launch.job import Job, build_agent
 from volley.launch.link import Link
 from volley.launch.run_directory import RunDirectory
-from volley.rl import checkpoints, devices, variables
+from volley.rl import devices, variables
 from volley.rl.agent import Agent, Compute
 from volley.rl.finite import NotFiniteError
 from volley.rl.learner import Learner
@@ -37,6 +37,7 @@ def learn(job: Job, index: int, link: Link) -> None:
     link.say(f"{name} runs on {device.description}.")
     spread = Spread.over(device, job.collectives, index)
     team = Team(link, config.learner.count, index, job.control.contact_seconds)
+    devices.check_gpus_unshared(device, team)
     pieces = 1 if device.is_accelerator else runtime.batch_pieces(job.placement.learner_threads)
     with spread.strategy.scope():
         agent = build_agent(config, job.spec, Compute(device.precision, pieces))
@@ -47,8 +48,8 @@ def _take_devices(job: Job, index: int) -> devices.Device:
     config = job.config.learner
     device = devices.choose_device(config.device, config.precision, config.device_count)
     if device.kind == "GPU":
-        host = job.replays[index].host
-        sharers = [other for other, shard in enumerate(job.replays) if shard.host == host]
+        hosts = [socket.gethostbyname(shard.host) for shard in job.replays]
+        sharers = [other for other, host in enumerate(hosts) if host == hosts[index]]
         devices.share_gpus(device.count, sharers.index(index), len(sharers))
     return device
 
@@ -108,8 +109,8 @@ def _open_ledger(job: Job, agent: Agent, link: Link) -> Ledger:
     )
     if ledger.is_resumed:
         link.say(f"Resuming from the checkpoint at {ledger.tally.frames:,} frames.")
-    elif weights := initial_weights(config):
-        variables.write(agent.policy, weights)
+    elif config.init_from:
+        link.say(init_from.load(agent, config))
     link.show(ledger.progress())
     return ledger
 
@@ -165,12 +166,3 @@ def _replay_directory(job: Job, index: int, link: Link) -> Path | None:
             "not saved. After a restart it will refill."
         )
     return None
-
-
-def initial_weights(config: RunConfig) -> variables.Arrays | None:
-    if not config.init_from:
-        return None
-    checkpoint = checkpoints.read_newest(Path(config.init_from), warn=print)
-    if checkpoint is None:
-        raise InputError(f"--init_from: {config.init_from} has no checkpoint")
-    return checkpoint.policy

@@ -11,6 +11,7 @@ from volley.envs.base import EnvSpec
 from volley.envs.config import PROTOCOLS
 from volley.errors import InputError
 from volley.launch.config import RunConfig
+from volley.launch.older_configs import ADDED_SETTINGS
 from volley.rl.data import checks
 from volley.rl.data.inputs import Part, open_parts
 from volley.rl.data.recording import Recording, episode_steps
@@ -39,7 +40,8 @@ def recorded_env(parts: Sequence[Part], named: str | None) -> dict[str, Any]:
     # Without what the protocol implies, so that another protocol can be chosen.
     implied = PROTOCOLS.get(str(header.env.get("protocol")), {}).items()
     env = header.env | {"name": named or name}
-    return {f"env.{key}": value for key, value in env.items() if (key, value) not in implied}
+    added = {key: value for key, value in ADDED_SETTINGS.items() if key.startswith("env.")}
+    return added | {f"env.{k}": value for k, value in env.items() if (k, value) not in implied}
 
 
 def fit(config: RunConfig, is_one_host: bool) -> RunConfig:

@@ -10,13 +10,12 @@ from volley.envs import specs
 from volley.envs.base import EnvSpec
 from volley.envs.factory import probe_spec
 from volley.errors import InputError, trying
-from volley.launch import forking, memory_budget, runtime
+from volley.launch import forking, init_from, memory_budget, runtime
 from volley.launch.config import RunConfig
 from volley.launch.job import build_agent
-from volley.launch.learning import initial_weights
 from volley.rl import checkpoints, trial, variables
 from volley.rl.agent import Agent
-from volley.rl.devices import choose_device
+from volley.rl.devices import check_gpus_suffice, choose_device
 from volley.rl.experience import Windows
 
 _AGENTS_PARTS = ("agent.name", "agent.network")
@@ -76,7 +75,7 @@ def try_agent(
 def check_inputs(config: RunConfig, spec: EnvSpec) -> Agent:
     """Checks what does not depend on the host that a new run will get."""
     _check_dataset(config, spec)
-    return try_agent(config, spec, initial_weights(config), f"--init_from={config.init_from}")
+    return try_agent(config, spec, init_from.weights(config), f"--init_from={config.init_from}")
 
 
 def _check_dataset(config: RunConfig, spec: EnvSpec) -> None:
@@ -88,8 +87,9 @@ def _check_dataset(config: RunConfig, spec: EnvSpec) -> None:
 
 def _check_devices(config: RunConfig, is_one_host: bool) -> None:
     learner = config.learner
-    if learner.device != "auto" or learner.device_count > 1:
-        choose_device(learner.device, "float32", learner.device_count)
+    choose_device(learner.device, "float32", learner.device_count)
+    if is_one_host:
+        check_gpus_suffice(learner.device, learner.device_count, learner.count)
     if is_one_host and config.plays_on_gpu:
         choose_device("gpu", "float32")
 
@@ -101,7 +101,7 @@ def check_beyond_devices(config: RunConfig, resumed: Path | None, is_one_host: b
     _check_dataset(config, spec)
     # The learner gives the warnings.
     checkpoint = resumed and checkpoints.read_newest(resumed, warn=lambda _: None)
-    weights = checkpoint.policy if checkpoint else initial_weights(config)
+    weights = checkpoint.policy if checkpoint else init_from.weights(config)
     has_plugin = any(plugins.is_plugin(str(config.flat().get(key))) for key in _AGENTS_PARTS)
     has_replay = isinstance(config.agent.experience, Windows)
     if weights or has_plugin or has_replay:  # otherwise it would only slow the start

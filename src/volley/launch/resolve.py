@@ -44,9 +44,14 @@ _FREE_ON_RESUME = (
 )
 
 
-def resolve(*layers: Layer) -> RunConfig:
-    """Applies the layers in order, over the defaults of the preset and the protocol."""
-    values: dict[str, Any] = dict(_DEFAULTS)
+def resolve(*layers: Layer, defaults: Layer | None = None) -> RunConfig:
+    """Applies the layers in order, over the defaults of the preset and the protocol.
+
+    Args:
+        defaults: Further ones, of which those count that the agent and the environment have.
+    """
+    defaults = defaults or {}
+    values: dict[str, Any] = {key: defaults.get(key, name) for key, name in _DEFAULTS.items()}
     former: Layer = {}
     formers_owner = None
     for layer in layers:
@@ -66,7 +71,7 @@ def resolve(*layers: Layer) -> RunConfig:
         values |= layer
     # Another algorithm or preset brings its own defaults.
     is_same_recipe = (values["agent.name"], values["preset"]) == formers_owner
-    return _build(values, former if is_same_recipe else {})
+    return _build(values, {**former, **defaults} if is_same_recipe else defaults)
 
 
 def resolve_resume(stored: Layer, *layers: Layer) -> tuple[RunConfig, RunConfig]:
@@ -93,6 +98,11 @@ def differences(run: RunConfig, given: RunConfig) -> list[str]:
 def portable(layer: Layer) -> dict[str, Any]:
     """Gives a layer that means the same in any folder."""
     return dict(layer) if "format" in layer else _normalize(layer)
+
+
+def merged(layers: Sequence[Layer]) -> dict[str, Any]:
+    """Gives what the layers say, unchecked and without defaults."""
+    return {key: value for layer in layers for key, value in portable(layer).items()}
 
 
 def check_env_only(*layers: Layer) -> None:

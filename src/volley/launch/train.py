@@ -8,10 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from volley import buckets, plugins
 from volley.envs.base import EnvSpec
 from volley.envs.scores import SCORE_WINDOW_GAMES
 from volley.errors import InputError
-from volley.launch import cores, plugin_copies, preflight, runtime, signals
+from volley.launch import cores, init_from, plugin_copies, preflight, runtime, signals
 from volley.launch.cluster import launchers, network
 from volley.launch.cluster.description import DEFAULT_PORT, Cluster
 from volley.launch.cluster.desk import Desk, identity
@@ -20,12 +21,15 @@ from volley.launch.configure import Setup, configure
 from volley.launch.display import describe_score, open_display, say
 from volley.launch.job import Job, place_apart, place_here
 from volley.launch.resolve import Layer
-from volley.launch.roles import CHIEF, Role, roles_of
+from volley.launch.roles import CHIEF, Role, contact_seconds, roles_of
 from volley.launch.run_directory import RunDirectory, config_document
 from volley.launch.supervisor import Supervisor
-from volley.launch.workers import ProcessWorker, ThreadWorker
+from volley.launch.workers import ProcessWorker, start_inline
 from volley.rl.replay import ports
 from volley.rl.replay.client import Endpoint
+
+# These launchers show what the chief says, and only it can tell what its host holds.
+_SHOW_CHIEF = ("ray", "ssh")
 
 
 def train(
@@ -38,6 +42,9 @@ def train(
 ) -> None:
     setup = configure(layers, run_dir, cluster)
     launcher = setup.config.launcher.name
+    if launcher not in _SHOW_CHIEF or debug:
+        with runtime.output_to_stderr() if dry_run else contextlib.nullcontext():
+            say(_describe_start(setup, is_named=bool(run_dir)))
     if launcher in launchers.LAUNCHERS and not debug:
         launchers.launch(setup, dry_run)
     elif cluster:
@@ -56,7 +63,9 @@ def lead(
     started_at: float,
     launch_id: str | None,
 ) -> None:
-    _supervise(configure(layers, run_dir, cluster), started_at, launch_id=launch_id)
+    setup = configure(layers, run_dir, cluster)
+    say(_describe_start(setup, is_named=bool(run_dir)))
+    _supervise(setup, started_at, launch_id=launch_id)
 
 
 def _supervise(
@@ -68,6 +77,8 @@ def _supervise(
     launch_id: str | None = None,
 ) -> None:
     config, directory, cluster = setup.config, setup.directory, setup.cluster
+    if debug and CHIEF.uses_tpu(config):
+        raise InputError("--debug runs eagerly, which a TPU cannot. Add --set=learner.device=cpu")
     if cluster:
         placement = place_apart(config, cluster.learner.cores_of(cores.allowed_cores()))
     else:
@@ -96,9 +107,8 @@ def _supervise(
         say(_describe_plan(config, placement, directory))
         for notice in _notices(setup, spec):
             say(notice)
-        # Roles may wait long for a learner that starts, and the supervisor watches that one.
-        contact_seconds = 1e9 if debug else CHIEF.patience_seconds(config)
-        chief = Endpoint(directory.run_id, 0, contact_seconds=contact_seconds)
+        seconds = 1e9 if debug else contact_seconds(config, is_one_host=not cluster)
+        chief = Endpoint(directory.run_id, 0, contact_seconds=seconds)
         if cluster and desk:
             host, interface = cluster.chief_address, desk.interface.name
             chief = dataclasses.replace(chief, host=host, interface=interface)
@@ -115,7 +125,7 @@ def _supervise(
         if is_inline:
             stack.enter_context(runtime.native_output_to(directory.log_path("learner")))
         display = stack.enter_context(open_display(config.frames, may_be_live=not debug))
-        worker = ThreadWorker if is_inline else ProcessWorker
+        worker = start_inline if is_inline else ProcessWorker
         summary = Supervisor(job, directory, worker, desk, display, debug).run()
     say(_describe_end(config, summary, directory))
     if summary and summary.get("dataset_ended") and not summary["learner_steps"]:
@@ -138,7 +148,9 @@ def _open_desk(
 
 def _notices(setup: Setup, spec: EnvSpec) -> Iterator[str]:
     config = setup.config
-    yield from plugin_copies.describe_edits(setup.directory.path)
+    yield from plugins.describe_edits()
+    if not setup.stored and (taken := init_from.describe_settings(config)):
+        yield taken
     warmup_steps = config.agent.experience.warmup_steps
     if warmup_steps * spec.frames_per_step >= config.frames:
         yield (
@@ -147,6 +159,21 @@ def _notices(setup: Setup, spec: EnvSpec) -> Iterator[str]:
         )
     if config.frames != setup.before.frames:
         yield _describe_new_budget(setup.before.frames, config.frames)
+
+
+def _describe_start(setup: Setup, is_named: bool) -> str:
+    """A slip in `--run_dir` must not pass for a resume."""
+    config, path = setup.config, setup.directory.path
+    run = f"{config.agent.name} on {config.env.name}"
+    if setup.stored and (path / "starts.json").exists():
+        return f"Resuming the run in {path}: {run}."
+    if setup.stored:
+        return f"Starting the run that is planned in {path}: {run}."
+    if not is_named:
+        return f"Starting a new run in {path}: {run}."
+    if buckets.is_out_of_sight(path):
+        return f"This machine cannot see {path}. If it holds no run, a new one starts: {run}."
+    return f"Starting a new run, because there is none in {path}: {run}."
 
 
 def _describe_plan(config: RunConfig, placement: cores.Placement, directory: RunDirectory) -> str:
