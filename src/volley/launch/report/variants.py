@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from volley import plugins
+from volley.envs.config import GAMES
+from volley.launch import run_state
 from volley.launch.older_configs import ADDED_SETTINGS
 from volley.launch.report.scoring import short_count
 from volley.launch.stored_runs import StoredRun
@@ -13,16 +15,32 @@ Settings = Mapping[str, Any]
 
 _PLACEMENT = ("learner.", "actors.", "evaluator.", "checkpoint.", "launcher.")
 _NO_RECIPE = ("seed", "env.name", "stop_at_score")
+# Screens are bounded, and no wrapper of Gymnasium's is around them.
+_IDLE_ON_ATARI = ("agent.normalize_observations", "env.keep_statistics", "env.largest_bound")
 _TELLING_FIRST = ("agent.name", "preset", "agent.network")
 
 
 def recipe(run: StoredRun) -> dict[str, Any]:
     """Gives the settings that bear on what is learned."""
+    idle = (*_NO_RECIPE, *(_IDLE_ON_ATARI if run.env in GAMES else ()))
     return {
-        key: value
+        key: budget_frames(run) if key == "frames" else value
         for key, value in run.settings.items()
-        if key == "learner.precision" or not (key in _NO_RECIPE or key.startswith(_PLACEMENT))
+        if key == "learner.precision" or not (key in idle or key.startswith(_PLACEMENT))
     }
+
+
+def budget_frames(run: StoredRun) -> int:
+    """Gives the budget, or the frames trained where a resume by 0.2.0 has set it below those."""
+    settings, trained_frames = run.settings, run_state.checkpoint_frames(run) or 0
+    if "agent.unroll_steps" not in settings or "agent.envs" not in settings:
+        return settings["frames"]
+    # A run ends with the batch that passes its budget.
+    round_steps = settings["agent.envs"] * settings["agent.unroll_steps"]
+    batch_steps = max(round_steps, settings.get("agent.minibatch_size", 0))
+    batch_frames = batch_steps * settings.get("env.action_repeat", 1)
+    is_lowered = trained_frames >= settings["frames"] + batch_frames
+    return trained_frames if is_lowered else settings["frames"]
 
 
 def value_of(settings: Settings, key: str) -> Any:

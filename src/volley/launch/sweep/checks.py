@@ -3,15 +3,17 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from volley.envs.base import EnvSpec
+from volley.envs.config import GAMES
 from volley.envs.factory import probe_spec
 from volley.errors import InputError
 from volley.launch import memory_budget, preflight, runtime
+from volley.launch.config import RunConfig
 from volley.launch.configure import Setup, configure
-from volley.launch.older_configs import former_recipe
+from volley.launch.older_configs import ADDED_SETTINGS, former_recipe
 from volley.launch.resolve import Layer, differences
 from volley.launch.sweep.sweep_file import Sweep
 from volley.launch.sweep_folder import PlannedRun
@@ -61,37 +63,53 @@ def check(sweep: Sweep, folder: Path, runs_here: bool) -> list[CheckedRun]:
                 replay_bytes[kind] = memory_budget.replay_bytes(config, agent)
                 variants.add(planned.variant)
         runs.append(CheckedRun(planned, setup, spec, replay_bytes.get(kind, 0)))
-    _check_newcomers(runs)
     return runs
 
 
 def _setups(sweep: Sweep, folder: Path) -> dict[PlannedRun, Setup]:
     """A variant that an earlier release began keeps that release's defaults for its new runs."""
 
-    def set_up(planned: PlannedRun, *defaults: Layer) -> Setup:
-        with _blaming(planned), runtime.output_to_stderr():
-            return configure([*defaults, *sweep.layers[planned]], str(folder / planned.path), None)
+    def set_up(run: PlannedRun, defaults: Layer | None = None, afresh: bool = False) -> Setup:
+        with _blaming(run), runtime.output_to_stderr():
+            run_dir = None if afresh else str(folder / run.path)
+            return configure(sweep.layers[run], run_dir, None, defaults)
 
-    setups = {planned: set_up(planned) for planned in sweep.layers}
-    kept: dict[str, Layer] = {}
-    for planned, setup in setups.items():
-        settings = setup.before.flat()
-        if setup.stored and (former := former_recipe(setup.stored, settings)):
-            kept[planned.variant] = dict(former.items() & settings.items())
-    return setups | {run: set_up(run, kept[run.variant]) for run in setups if run.variant in kept}
+    setups = {run: set_up(run) for run in sweep.layers}
+    growing = {run.variant for run, setup in setups.items() if not setup.stored}
+    begun = [run for run, setup in setups.items() if setup.stored and run.variant in growing]
+    kept: dict[PlannedRun, Layer] = {}
+    for run in begun:
+        settings = setups[run].before.flat()
+        if former := former_recipe(setups[run].stored or {}, settings):
+            todays = set_up(run, afresh=True).config.flat()
+            recipe = [*former, *(key for key in settings if settings[key] != todays.get(key))]
+            kept[run] = {key: settings[key] for key in recipe if key.startswith(("agent.", "env."))}
+    for run in begun:
+        newcomer = set_up(run, _nearest(run, kept), afresh=True)
+        with _blaming(run):
+            _check_newcomer(setups[run].config, newcomer.config)
+    for run in sweep.layers:
+        if not setups[run].stored and (defaults := _nearest(run, kept)):
+            setups[run] = set_up(run, defaults)
+    return setups
 
 
-def _check_newcomers(runs: Sequence[CheckedRun]) -> None:
+def _nearest(run: PlannedRun, kept: Mapping[PlannedRun, Layer]) -> Layer:
+    """Gives the defaults of the variant's run whose environment is most like this one's."""
+    relatives = [other for other in kept if other.variant == run.variant]
+    alike = [other for other in relatives if (other.env in GAMES) == (run.env in GAMES)]
+    if alike:
+        return kept[max(alike, key=lambda other: other.env == run.env)]
+    defaults = kept[relatives[0]] if relatives else {}
+    return {k: v for k, v in defaults.items() if k.startswith("agent.") or k in ADDED_SETTINGS}
+
+
+def _check_newcomer(begun: RunConfig, newcomer: RunConfig) -> None:
     """A setting that left the file stays in force in the runs that exist, but not in new ones."""
-    growing = {run.planned.variant for run in runs if not run.setup.stored}
-    for run in runs:
-        if run.setup.stored and run.planned.variant in growing:
-            with _blaming(run.planned), runtime.output_to_stderr():
-                fresh = configure(run.setup.layers, None, None).config
-                if lines := differences(run.setup.config, fresh):
-                    heading = "the variant's new runs would have other settings than this one:"
-                    advice = "Put them in the file, or give the variant a new name."
-                    raise InputError("\n".join([heading, *lines, advice]))
+    if lines := differences(begun, newcomer):
+        heading = "the variant's new runs would have other settings than this one:"
+        advice = "Put them in the file, or give the variant a new name."
+        raise InputError("\n".join([heading, *lines, advice]))
 
 
 def check_gpus(runs: Sequence[CheckedRun], gpus_each: int) -> None:
