@@ -25,7 +25,8 @@ def test_two_learners_outlive_a_kill_and_an_absent_actor_and_stop_on_a_signal(vo
     light = sets(agent__samples_per_insert=2, agent__warmup_steps=100, agent__updates_per_call=2)
     command = "--agent=apex", task("Recall"), "--frames=1B", "--actors=2", *TWO, *QUICK
     devices = sets(learner__device="cpu", learner__device_count=2)
-    process = volley.start_training(*command, *often, *light, *devices)
+    patient = sets(launcher__hang_seconds=600)  # the absent actor must not count as hung
+    process = volley.start_training(*command, *often, *light, *devices, *patient)
     wait_for(lambda: all(list(run.path.glob(f"replay/shard-{i}-of-2/0*")) for i in (0, 1)))
     run.await_progress(500)
     before = run.pids

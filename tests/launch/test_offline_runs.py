@@ -26,6 +26,11 @@ def games(tmp_path_factory):
     return record_random(tmp_path_factory.mktemp("games") / "é.parquet", "Shortcut", 1500)
 
 
+def newest(run, metric):
+    """The last line may cover too few steps to have earned an update."""
+    return [line[metric] for line in run.metrics if metric in line][-1]
+
+
 def setup_of(folder, **settings):
     layer = {key.replace("__", "."): value for key, value in settings.items()}
     return configure([layer], str(folder / "run"), None)
@@ -80,7 +85,7 @@ def test_bc_clones_for_whole_epochs_and_resumes_for_more(volley, games):
     summary = volley.run.summary
     assert (summary["steps"], summary["episodes"], summary["mean_score"]) == (2 * steps, 0, None)
     assert volley.run.metrics[-1]["replay_inserts"] == 2 * steps
-    assert volley.run.metrics[-1]["accuracy"] > 0.9
+    assert newest(volley.run, "accuracy") > 0.9
 
     assert "The replay is back" in volley.train(*sets(dataset__epochs=3)).stdout
     assert volley.run.summary["steps"] == 3 * steps
@@ -112,7 +117,7 @@ def test_conservative_dqn_learns_from_a_stream_that_pauses_and_ends(volley, game
         stream.write_table(table[1000:])
     assert "The dataset has ended" in volley.finish(process).stdout
     assert volley.run.summary["steps"] == 1500
-    assert volley.run.metrics[-1]["cql_loss"] > 0
+    assert newest(volley.run, "cql_loss") > 0
     assert json.loads(volley("status", volley.run.path, "--json").stdout)["state"] == "finished"
 
 
