@@ -17,7 +17,8 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=500
 SchedulerParameters=bf_interval=1,sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
@@ -45,6 +46,11 @@ def start(site):
         host.serve("slurmd", "-D")
     wait_for(lambda: head.shell("sinfo -hN -o %T", check=False).split() == ["idle"] * 4)
     head.count_all_as_daemons()  # the controller has a helper
+
+
+def nudge(site):
+    """Only backfill starts a heterogeneous job, and it sleeps until something changes."""
+    site.head.shell("scontrol update PartitionName=acting State=UP; sleep 0.5")
 
 
 def is_queue_empty(site):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import re
 import shlex
 import shutil
@@ -16,6 +17,8 @@ from volley.launch.display import say
 
 _SUBMIT_SECONDS = 120
 _JOB_ID = "logs/job-id"
+# Of Slurm's variables, those that say how to reach it. Inside a job, the rest describe that job.
+_CONTACT_VARIABLES = ("SLURM_CLUSTERS", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 # Slurm sends USR1 ahead of the time limit, and TERM on scancel and on pre-emption.
 _AWAIT_MAIN = """\
@@ -133,10 +136,25 @@ def submit(text: str, folder: Path) -> None:
 def _sbatch(flags: Sequence[str], text: str) -> str:
     try:
         answer = subprocess.run(
-            ["sbatch", *flags], input=text, capture_output=True, text=True, timeout=_SUBMIT_SECONDS
+            ["sbatch", *flags],
+            input=text,
+            env=_environment(),
+            capture_output=True,
+            text=True,
+            timeout=_SUBMIT_SECONDS,
         )
     except subprocess.TimeoutExpired as error:
         raise InputError(f"sbatch gave no answer within {_SUBMIT_SECONDS} s") from error
     if answer.returncode:
         raise InputError(f"Slurm refuses the job: {answer.stderr.strip()}")
     return answer.stdout
+
+
+def _environment() -> dict[str, str]:
+    """A job that another submits would inherit its memory, its cores and its place in an array."""
+    prefixes = ("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _CONTACT_VARIABLES or not name.startswith(prefixes)
+    }

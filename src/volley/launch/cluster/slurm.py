@@ -31,6 +31,13 @@ keep() {
     done
 }
 trap 'kill $(jobs -p) 2>/dev/null' EXIT"""
+# These variables describe the learners' nodes, and srun would add them to any step's request.
+# Without --export, a site that exports nothing to jobs would keep the set-up from the steps.
+_STEP = """\
+step() {
+    unset SLURM_MEM_PER_{CPU,GPU,NODE} SLURM_{CPUS,TRES}_PER_TASK
+    exec srun --nodes=1 --ntasks=1 --overlap --cpu-bind=none --export=ALL "$@"
+}"""
 
 
 def launch(plan: Plan) -> None:
@@ -82,8 +89,11 @@ def _components(cluster: Cluster) -> list[sbatch.Nodes]:
         return [_nodes(cluster, 1, sizes, settings.partition)]
     actor_nodes = settings.nodes - sizes["learner"]
     actors = {"actor": math.ceil(sizes.pop("actor") / actor_nodes)}
+    learners = _nodes(cluster, sizes["learner"], dict.fromkeys(sizes, 1), settings.partition)
+    if learners.memory_gib and not cluster.actor.memory_gib:  # or sbatch repeats the learners'
+        cluster = cluster.with_group("actor", memory_gib=_DEFAULT_MEMORY_GIB)
     return [
-        _nodes(cluster, sizes["learner"], dict.fromkeys(sizes, 1), settings.partition),
+        learners,
         _nodes(cluster, actor_nodes, actors, settings.actor_partition or settings.partition),
     ]
 
@@ -119,6 +129,7 @@ def _script(plan: Plan) -> str:
         f"settings={chiefs.to_text()}",
         f"address={_address(cluster)}",
         _KEEP,
+        *([_STEP] if cluster.slurm.nodes > 1 else []),
         *(f"keep {_step(cluster, role)}{command(role)} &" for role in plan.roles if role != CHIEF),
     ]
     own_flags = ["--output=logs/slurm-%j.log"]
@@ -142,7 +153,4 @@ def _step(cluster: Cluster, role: Role) -> str:
     if cluster.slurm.nodes == 1 or role.kind not in ("learner", "actor"):
         return ""
     nodes = cluster.learner.size if role.is_learner else cluster.slurm.nodes - cluster.learner.size
-    return (
-        f"srun --het-group={0 if role.is_learner else 1} --relative={role.index % nodes} "
-        "--nodes=1 --ntasks=1 --overlap --cpu-bind=none "
-    )
+    return f"step --het-group={0 if role.is_learner else 1} --relative={role.index % nodes} "
