@@ -8,7 +8,8 @@ import pytest
 
 from tests.runs import EXECUTABLE
 from volley.errors import InputError
-from volley.launch.cluster import cluster_file, slurm, ssh
+from volley.launch.cluster import cluster_file, ray, slurm, ssh
+from volley.launch.cluster.description import Group
 from volley.launch.cluster.parcel import Parcel
 from volley.launch.cluster.plan import Plan
 from volley.launch.resolve import resolve
@@ -52,12 +53,29 @@ def test_slurm_asks_for_what_the_roles_need(tmp_path, capsys):
         assert f"#SBATCH --{flag}\n" in learners
     for flag in ("nodes=2", "cpus-per-task=8", "mem=4096M", "partition=cpu", "account=my-lab"):
         assert f"#SBATCH --{flag}\n" in actors
-    assert "gres" not in actors and script.count("keep srun") == 4
+    assert "gres" not in actors and script.count("keep step") == 4
+
+
+@pytest.mark.parametrize(
+    ("tpu", "devices", "chips"),
+    [("TPU-V3", 8, 4), ("TPU-V2", 1, 1), ("TPU-V4", 3, 4), ("TPU-V5LITEPOD", 8, 8), ("tpu", 8, 4)],
+)
+def test_ray_is_asked_for_a_tpus_chips(tmp_path, capsys, tpu, devices, chips):
+    text = f"learner: {{accelerator: {tpu}, accelerator_count: {devices}}}"
+    assert f"{{'TPU': {chips}" in shown(ray, text, tmp_path, capsys)
+
+
+@pytest.mark.parametrize(("offered", "chips"), [("TPU-V3", 2), ("TPU-V5LITEPOD", 4)])
+def test_a_tpu_of_no_named_type_is_the_one_that_ray_offers(offered, chips):
+    group = Group(accelerator="tpu", accelerator_count=4)
+    assert ray._tpu_chips(group, ["CPU", "TPU", f"accelerator_type:{offered}"]) == chips
 
 
 def test_slurms_script_ends_as_its_chief_does_and_leaves_no_role(tmp_path, capsys):
+    actor = f"touch {tmp_path}/up; exec sleep 9999"
+    chief = f'until [ -e {tmp_path}/up ]; do sleep 0.1; done; echo "$ODD"; exit 3'
     text = f"""
-        command: sh -c '[ $2 = actor ] && exec sleep 9999; sleep 1; echo "$ODD"; exit 3' -
+        command: sh -c 'if [ $2 = actor ]; then {actor}; else {chief}; fi' -
         env:
           ODD: {ODD}
     """
@@ -70,6 +88,7 @@ def test_slurms_script_ends_as_its_chief_does_and_leaves_no_role(tmp_path, capsy
     ("launcher", "text", "complaint"),
     [
         (ssh, "actor: {count: 2}", "needs actor.hosts"),
+        (ray, "learner: {accelerator: tpu, accelerator_count: 16}", "8 devices at most"),
         (slurm, "actor: {hosts: a}", "Slurm chooses the nodes"),
         (slurm, "slurm: {nodes: 3}", "must be 1, or from 2 to 2, not 3"),
     ],

@@ -58,8 +58,9 @@ def _default_cluster(setup: Setup) -> Cluster:
         )
     cluster = Cluster().with_count("learner", config.learner.count)
     cluster = cluster.with_count("actor", place_here(config, cores.allowed_cores()).actors)
-    # Ray hides GPUs from whatever has not asked for one.
-    if config.learner.device in ("auto", "gpu") and has_nvidia_driver():
-        count = config.learner.device_count
-        cluster = cluster.with_group("learner", accelerator="gpu", accelerator_count=count)
+    device, count = config.learner.device, config.learner.device_count
+    # Ray may hide accelerators from whatever has not asked for one.
+    if device == "tpu" or (device != "cpu" and has_nvidia_driver()):
+        kind = "tpu" if device == "tpu" else "gpu"
+        cluster = cluster.with_group("learner", accelerator=kind, accelerator_count=count)
     return cluster

@@ -8,6 +8,7 @@ import shlex
 import signal
 import socket
 import time
+from collections.abc import Collection
 from typing import Any
 
 import ray
@@ -15,6 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from volley.errors import InputError, RunError
 from volley.launch import ray_session, signals
+from volley.launch.cluster.description import Group
 from volley.launch.cluster.fleet import Fleet
 from volley.launch.cluster.plan import Plan
 from volley.launch.cluster.ray_host import RoleHost
@@ -22,6 +24,12 @@ from volley.launch.cluster.role_command import role_command
 from volley.launch.cluster.tethered import News
 from volley.launch.display import say
 from volley.launch.roles import CHIEF, Role
+
+_TYPE_MARK = "accelerator_type:"
+# Later chips show as one device, even those that have two cores.
+_TPU_DEVICES_PER_CHIP = {"TPU-V2": 2, "TPU-V3": 2}
+_TPU_CHIP_COUNTS = (1, 2, 4, 8)  # Ray grants no others
+_USUAL_TPU_HOST_CHIPS = 4
 
 
 def launch(plan: Plan) -> None:
@@ -36,17 +44,37 @@ def launch(plan: Plan) -> None:
         Fleet(plan, _Placer(plan).start).run()
 
 
-def _resources(plan: Plan, role: Role) -> dict[str, float]:
+def _resources(plan: Plan, role: Role, offered: Collection[str] = ()) -> dict[str, float]:
     """Gives what the cluster file asks for, by Ray's names."""
     group = plan.cluster.groups[role.kind]
     resources = {"CPU": group.cpus or 0, "memory": round((group.memory_gib or 0) * 2**30)}
-    if group.device:
-        resources[group.device.upper()] = group.accelerator_count
+    if group.device == "gpu":
+        resources["GPU"] = group.accelerator_count
+    elif group.device == "tpu":
+        resources["TPU"] = _tpu_chips(group, offered)
     # Ray's way to ask for a node that has something is to ask for a sliver of it.
     marks = [f"node:{_address(group.host_of(role.index))}"] if group.hosts else []
     if group.accelerator and group.accelerator.lower() != group.device:
-        marks.append(f"accelerator_type:{group.accelerator}")
+        marks.append(_TYPE_MARK + group.accelerator)
     return {name: n for name, n in resources.items() if n} | dict.fromkeys(marks, 0.001)
+
+
+def _tpu_chips(group: Group, offered: Collection[str]) -> int:
+    """The cluster file counts TensorFlow's devices, and Ray counts chips."""
+    named = (group.accelerator or "").upper()
+    marks = [name for name in offered if name.startswith(f"{_TYPE_MARK}TPU")]
+    types = [mark.removeprefix(_TYPE_MARK) for mark in marks] if named == "TPU" else [named]
+    if types:
+        per_chip = min(_TPU_DEVICES_PER_CHIP.get(name, 1) for name in types)
+        chips = math.ceil(group.accelerator_count / per_chip)
+    else:  # an autoscaler has yet to bring a TPU
+        chips = min(group.accelerator_count, _USUAL_TPU_HOST_CHIPS)
+    if group.accelerator_count > _TPU_CHIP_COUNTS[-1]:
+        raise InputError(
+            f"a learner uses the TPU of one host, which has {_TPU_CHIP_COUNTS[-1]} devices at "
+            f"most, not {group.accelerator_count}"
+        )
+    return next(count for count in _TPU_CHIP_COUNTS if count >= chips)
 
 
 def _address(host: str) -> str:
@@ -63,10 +91,10 @@ class _Placer:
         cluster = plan.cluster.with_group("actor", per_host=per_host)
         self._plan = plan.on(cluster)
         self._has_address = cluster.address is not None
-        offered = ray.cluster_resources()
+        self._offered = offered = ray.cluster_resources()
         asked: collections.Counter[str] = collections.Counter()
         for role in plan.roles:
-            asked.update(_resources(plan, role))
+            asked.update(_resources(plan, role, offered))
         # Roles that name no CPUs share what the others leave, so that all of them find room.
         spare = max(offered.get("CPU", 0) - asked["CPU"], 0)
         self._cpu_share = min(math.floor(50 * spare / len(plan.roles)) / 100, 1)
@@ -92,7 +120,7 @@ class _Placer:
         )
 
     def _options(self, role: Role) -> dict[str, Any]:
-        resources = _resources(self._plan, role)
+        resources = _resources(self._plan, role, self._offered)
         strategy: Any = "SPREAD"
         if role in (CHIEF, Role("tensorboard")):  # they need the run directory
             here = ray.get_runtime_context().get_node_id()
@@ -114,7 +142,7 @@ class _Placer:
             if time.monotonic() > deadline:
                 raise RunError(
                     f"Ray found no room for the chief learner within {seconds:g} s (wait_seconds). "
-                    f"It asks for {_resources(self._plan, CHIEF)}, and free are "
+                    f"It asks for {_resources(self._plan, CHIEF, self._offered)}, and free are "
                     f"{ray.available_resources()}"
                 )
         try:
