@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -67,11 +68,18 @@ def _spec(parcel: Parcel) -> dict[str, Any]:
 
 
 def _pool(pool: pools.Pool, parcel: Parcel) -> dict[str, Any]:
-    cluster = parcel.cluster
+    cluster, group = parcel.cluster, parcel.cluster.groups[pool.kind]
+    machine = machines.machine_spec(pool.kind, group)
+    if machines.has_blackwell(machine):  # no refusal, since the image may hold another build
+        print(
+            f"Warning: {group.machine_type} has Blackwell GPUs, on which the TensorFlow of "
+            "Volley's Dockerfile is expected to fail. The image needs a build for CUDA 12.8.",
+            file=sys.stderr,
+        )
     return {
-        "machineSpec": machines.machine_spec(pool.kind, cluster.groups[pool.kind]),
+        "machineSpec": machine,
         "replicaCount": str(len(pool.replicas)),
-        "diskSpec": {"bootDiskSizeGb": cluster.vertex.boot_disk_gb},
+        "diskSpec": machines.disk_spec(group, cluster.vertex.boot_disk_gb),
         "containerSpec": {
             "imageUri": cluster.vertex.image,
             "command": shlex.split(cluster.command or "volley"),

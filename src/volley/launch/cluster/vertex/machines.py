@@ -4,6 +4,7 @@ From Google's page "Configure compute resources" (vertex-ai/docs/training/config
 """
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from volley.errors import InputError, unknown
@@ -46,6 +47,9 @@ _BUILT_IN = {
     **{f"ct5lp-hightpu-{n}t": {"TPU_V5_LITEPOD": [n]} for n in (1, 4, 8)},
 }
 _V5_TOPOLOGIES = {1: "1x1", 4: "2x2", 8: "2x4"}
+# These have no Persistent Disk, which is the service's default. Newer series have none either.
+_HYPERDISK_ONLY = re.compile(r"[a-z][4-9][a-z]*-|a3-ultragpu-|ct6e-")
+_BLACKWELL = re.compile(r"NVIDIA_(G?B\d00|RTX_PRO_6000)")
 
 # By machine type and accelerator, the counts that it may have.
 MACHINES: dict[str, dict[str, list[int]]] = {
@@ -76,6 +80,16 @@ def machine_spec(kind: str, group: Group) -> dict[str, Any]:
     if machine.startswith("ct5lp-"):
         return {"machineType": machine, "tpuTopology": _V5_TOPOLOGIES[count]}
     return {"machineType": machine, "acceleratorType": fitting[0], "acceleratorCount": count}
+
+
+def disk_spec(group: Group, size_gb: int) -> dict[str, Any]:
+    needs_hyperdisk = _HYPERDISK_ONLY.match(group.machine_type or "")
+    kind = {"bootDiskType": "hyperdisk-balanced"} if needs_hyperdisk else {}
+    return {**kind, "bootDiskSizeGb": size_gb}
+
+
+def has_blackwell(spec: Mapping[str, Any]) -> bool:
+    return bool(_BLACKWELL.fullmatch(spec.get("acceleratorType", "")))
 
 
 def _unlisted_spec(kind: str, group: Group) -> dict[str, Any]:

@@ -12,6 +12,7 @@ _RENAMED = {
     "region": "vertex.region",
     "jobDir": "vertex.job_dir",
     "masterConfig.imageUri": "vertex.image",
+    "masterConfig.diskConfig.bootDiskSizeGb": "vertex.boot_disk_gb",
     "serviceAccount": "vertex.service_account",
     "network": "vertex.network",
 }
@@ -21,7 +22,7 @@ _NO_COUNTERPART = {
     **{f"parameterServer{part}": _NO_SERVERS for part in ("Type", "Count", "Config")},
     **dict.fromkeys(("packageUris", "pythonModule", "args"), _NO_CODE),
     **dict.fromkeys(("runtimeVersion", "pythonVersion"), "the image decides that"),
-    **{f"{name}Config": "all roles run vertex.image, with Volley's command" for name in _KINDS},
+    **{f"{name}Config": "all roles share one image, command and disk size" for name in _KINDS},
     "hyperparameters": "a job is one run",
     "useChiefInTfConfig": "the learners do not read TF_CONFIG",
     "scheduling": "only maxRunningTime is passed on",
