@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,7 @@ NAMES = ("head", "left", "right")
 SOURCE_LINE = f"export PYTHONPATH={shlex.quote(os.environ.get('PYTHONPATH', ''))}"
 _TASK = "SpotUntilDone"
 _PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+_KNOCK = "import socket, sys; socket.create_connection(tuple(sys.argv[1:]), 2); print(1)"
 
 
 def require(*programs):
@@ -34,7 +36,9 @@ class Host:
         self._holder = subprocess.Popen(idle, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._holder.stdout.readline()
         self.pid = self._holder.pid
-        self._network = Path(f"/proc/{self.pid}/ns/net").readlink()
+        network = Path(f"/proc/{self.pid}/ns/net")
+        # Held until `close` is through, or another test's new host could get the same number.
+        self._network, self._network_file = network.readlink(), network.open()
         self.prefix = ["nsenter", f"--target={self.pid}", "--net", "--uts", "--mount"]
         self.prefix += ["env", f"--chdir={folder}", f"PATH={_PATH}"]
         self._folder = folder
@@ -46,6 +50,9 @@ class Host:
         result = subprocess.run([*self.prefix, "sh", "-c", line], capture_output=True, text=True)
         assert not (check and result.returncode), f"{line}\n{result.stdout}{result.stderr}"
         return result.stdout
+
+    def reaches(self, address, port):
+        return bool(self.shell(f"{sys.executable} -I -c '{_KNOCK}' {address} {port}", check=False))
 
     def serve(self, *command):
         """Starts a daemon that stays in the foreground."""
@@ -94,6 +101,7 @@ class Host:
         self.crash()
         for process in (self._holder, *self._daemons):
             process.communicate()
+        self._network_file.close()
 
 
 class Site:
@@ -105,8 +113,8 @@ class Site:
         shutil.copy(TASKS, self.home)
         self.volley = Volley(self.home)
         self.run = self.volley.run
-        self._switch = Host("switch", None, folder)
-        self._switch.shell("ip link add br0 type bridge && ip link set br0 up")
+        self.switch = Host("switch", None, folder)
+        self.switch.shell("ip link add br0 type bridge && ip link set br0 up")
         self.hosts = [Host(name, f"10.77.0.{i}", folder) for i, name in enumerate(NAMES, 1)]
         self.head, self.left, self.right = self.hosts
         names = [f"{host.address} {host.name}\n" for host in self.hosts]
@@ -119,7 +127,7 @@ class Site:
 
     def connect(self, host, interface, address):
         cable = f"{host.name}-{interface}"
-        self._switch.shell(
+        self.switch.shell(
             f"ip link add {cable} type veth peer name {interface} netns {host.pid} && "
             f"ip link set {cable} master br0 up"
         )
@@ -156,7 +164,7 @@ class Site:
     def await_learning(self):
         def has_learned():
             with contextlib.suppress(FileNotFoundError, ValueError, IndexError):
-                return self.run.metrics[-1].get("mean_score", 0) > 0.9
+                return (self.run.metrics[-1].get("mean_score") or 0) > 0.9
             return False
 
         wait_for(has_learned, seconds=400)
@@ -184,6 +192,6 @@ class Site:
         wait_for(lambda: not any(host.processes() for host in self.hosts))
 
     def close(self):
-        for host in (*self.hosts, self._switch):
+        for host in (*self.hosts, self.switch):
             host.close()
         self.volley.end_all()

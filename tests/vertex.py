@@ -19,6 +19,7 @@ PARENT = "projects/my-project/locations/us-central1"
 _NAMES = ("us-central1-aiplatform.googleapis.com", "oauth2.googleapis.com")
 _TOKEN = "a-token"
 _CLONE_NEWNET = 0x40000000
+_ROUTER, _VIRTUAL, _PORT = "10.77.0.254", "10.96.0", 2222
 _STATUSES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -155,7 +156,9 @@ def _listen_on(host):
 class Replicas:
     """Runs a job's containers, one on each host, as Google's documentation describes them.
 
-    A container sees `buckets` as /gcs, and nothing of the site's `home`.
+    A container sees `buckets` as /gcs, and nothing of the site's `home`. A replica's name stands
+    for a virtual address, as a Kubernetes service's does. That forwards one port, and hides who
+    has called.
     """
 
     def __init__(self, site):
@@ -174,12 +177,49 @@ class Replicas:
         lines += [f"mount -t tmpfs hidden root{site.home}"]
         for host in site.hosts:
             host.shell(" && ".join(lines))
+        self._publish_names()
+
+    def _publish_names(self):
+        self._site.switch.shell(
+            f"ip address add {_ROUTER}/24 dev br0 && ip route add {_VIRTUAL}.0/24 dev br0 && "
+            "cd /proc/sys/net/ipv4 && echo 1 > ip_forward && "
+            "echo 0 | tee conf/all/send_redirects conf/br0/send_redirects"
+        )
+        with (self._site.folder / "hosts").open("a") as names:
+            for number, host in enumerate(self._site.hosts, 1):
+                print(f"{_VIRTUAL}.{number} replica-{host.name}", file=names)
+                host.shell(f"ip route add default via {_ROUTER}")
+        self._forward()
+
+    def _forward(self):
+        rules = [
+            "flush ruleset",
+            "add table ip names",
+            "add chain ip names come { type nat hook prerouting priority -100; }",
+            "add chain ip names pass { type filter hook forward priority 0; }",
+            "add chain ip names leave { type nat hook postrouting priority 100; }",
+            f"add rule ip names pass ip daddr {_VIRTUAL}.0/24 drop",
+            "add rule ip names leave ct status dnat masquerade",
+        ]
+        for number, host in enumerate(self._site.hosts, 1):
+            match = f"ip daddr {_VIRTUAL}.{number} tcp dport {_PORT}"
+            rules.append(f"add rule ip names come {match} dnat to {host.address}")
+        self._site.switch.shell(f"nft {shlex.quote('; '.join(rules))}")
+
+    def move(self, host, address):
+        """A replica that gets another machine keeps its name."""
+        host.address = address
+        host.shell(
+            f"ip address flush dev eth0 && ip address add {address}/24 dev eth0 && "
+            f"ip route replace default via {_ROUTER}"
+        )
+        self._forward()
 
     def start(self, job, pool, index=0):
         specs = job["jobSpec"]["workerPoolSpecs"]
         hosts = iter(self._site.hosts)
         placed = [[next(hosts) for _ in range(int(spec["replicaCount"]))] for spec in specs]
-        addresses = [[f"{host.name}:2222" for host in pool] for pool in placed]
+        addresses = [[f"replica-{host.name}:{_PORT}" for host in pool] for pool in placed]
 
         def describe(names):
             cluster = dict(zip(names, addresses, strict=False))

@@ -15,11 +15,6 @@ interface: eth0
 learner: {hosts: [head]}
 actor: {hosts: [left, right]}
 """
-KNOCK = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2])), 2); print(1)"
-
-
-def is_open(host, address, port):
-    return bool(host.shell(f"{sys.executable} -I -c '{KNOCK}' {address} {port}", check=False))
 
 
 def test_a_lockstep_run_learns_and_outlives_an_actors_host_and_the_chief(site):
@@ -39,10 +34,10 @@ def test_a_lockstep_run_learns_and_outlives_an_actors_host_and_the_chief(site):
     roles = run.json("roles.json")
     assert [role["host"] for role in roles] == ["head", "left", "right", "head"]
     site.head.serve(sys.executable, "-Im", "http.server", "8000")
-    wait_for(lambda: is_open(site.left, "10.88.0.1", 8000))
+    wait_for(lambda: site.left.reaches("10.88.0.1", 8000))
     for port in (7400, roles[0]["port"], roles[0]["control_port"], roles[3]["port"]):
-        assert is_open(site.left, "10.77.0.1", port)
-        assert not is_open(site.left, "10.88.0.1", port)
+        assert site.left.reaches("10.77.0.1", port)
+        assert not site.left.reaches("10.88.0.1", port)
 
     site.right.crash()
     site.await_states(actor_1="away")

@@ -90,7 +90,7 @@ def test_a_tpu_shares_its_one_machine_with_the_actors(read):
     tpu = "learner: {machine_type: ct5lp-hightpu-4t, accelerator: tpu, accelerator_count: 4}\n"
     (pool,) = pools_of(read(f"{VERTEX}{tpu}actor: {{count: 2}}"))
     assert pool["machineSpec"] == {"machineType": "ct5lp-hightpu-4t", "tpuTopology": "2x2"}
-    roles, cluster = replica.place(parcel_of(pool).cluster, None)
+    roles, cluster, _ = replica.place(parcel_of(pool).cluster, None)
     assert (len(roles), cluster.address, cluster.actor.cores_of(112)) == (3, "127.0.0.1", 56)
 
 
@@ -113,6 +113,29 @@ def test_a_replica_refuses_a_foreign_cluster_spec(read, spec):
 def test_accelerators_get_the_services_names(read, learner, accelerator):
     (pool,) = pools_of(read(f"{VERTEX}learner: {{{learner}}}"))
     assert pool["machineSpec"].get("acceleratorType") == accelerator
+
+
+@pytest.mark.parametrize(
+    ("machine", "needs_hyperdisk", "is_blackwell"),
+    [
+        ("n4-standard-8", True, False),
+        ("c4d-highcpu-16", True, False),
+        ("a3-ultragpu-8g, accelerator: gpu, accelerator_count: 8", True, False),
+        ("a4-highgpu-8g, accelerator: gpu, accelerator_count: 8", True, True),
+        ("g4-standard-48, accelerator: gpu", True, True),
+        ("a3-highgpu-1g, accelerator: gpu", False, False),
+        ("g2-standard-4, accelerator: gpu", False, False),
+        ("n2-standard-4", False, False),
+    ],
+)
+def test_each_pool_gets_a_disk_that_its_machine_takes_and_blackwell_a_warning(
+    read, capsys, machine, needs_hyperdisk, is_blackwell
+):
+    text = f"learner: {{machine_type: {machine}}}\nactor: {{{N1}}}\nvertex.boot_disk_gb: 250"
+    learner, actor = (pool["diskSpec"] for pool in pools_of(read(VERTEX + text)))
+    kind = {"bootDiskType": "hyperdisk-balanced"} if needs_hyperdisk else {}
+    assert (learner, actor) == ({"bootDiskSizeGb": 250, **kind}, {"bootDiskSizeGb": 250})
+    assert ("Blackwell" in capsys.readouterr().err) == is_blackwell
 
 
 @pytest.mark.parametrize(
@@ -187,7 +210,8 @@ def test_a_training_input_is_mapped_with_notices(read, capsys):
         trainingInput:
           scaleTier: CUSTOM
           masterType: n1-highmem-8
-          masterConfig: {imageUri: new, acceleratorConfig: {type: NVIDIA_TESLA_K80, count: 8}}
+          masterConfig: {imageUri: new, acceleratorConfig: {type: NVIDIA_TESLA_K80, count: 8},
+                         diskConfig: {bootDiskSizeGb: 300}}
           workerType: complex_model_m_v100
           workerCount: 9
           workerConfig: {imageUri: other}
@@ -203,7 +227,7 @@ def test_a_training_input_is_mapped_with_notices(read, capsys):
     notices = capsys.readouterr().err
     assert cluster == read("""
         vertex: {region: europe-west4, job_dir: gs://bucket/jobs, image: new, timeout_hours: 2,
-                 labels: {team: rl}}
+                 labels: {team: rl}, boot_disk_gb: 300}
         learner: {machine_type: n1-highmem-8, count: 1, accelerator: NVIDIA_TESLA_T4,
                   accelerator_count: 4}
         actor: {machine_type: n1-standard-8, count: 9, per_host: 3, accelerator: NVIDIA_TESLA_V100}

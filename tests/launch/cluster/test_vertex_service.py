@@ -30,7 +30,7 @@ CLUSTER = {
     "vertex.network": "projects/12/global/networks/lab",
     "learner.machine_type": "n1-standard-8",
     "learner.accelerator": "t4",
-    "actor.machine_type": "e2-standard-4",
+    "actor.machine_type": "n4-standard-4",
     "actor.count": 3,
 }
 
@@ -146,7 +146,7 @@ def test_a_job_is_shown_and_cancelled(fake):
     fake.submit(job_of("a"))
     shown = fake.run(f"job('show', {FIRST!r})")
     assert shown.startswith("volley-run: pending")
-    for fact in ("gs://bucket/run", "1 x n1-standard-8 with 1 NVIDIA_TESLA_T4", "3 x e2-standard"):
+    for fact in ("gs://bucket/run", "1 x n1-standard-8 with 1 NVIDIA_TESLA_T4", "3 x n4-standard"):
         assert fact in shown
     fake.faults = {"cancel": [503, "unanswered"]}
     assert "volley-run: cancelling" in fake.run(f"job('cancel', {FIRST!r})")
@@ -166,6 +166,7 @@ def test_the_submitted_commands_train_through_restarts_and_resume_in_a_second_jo
         vertex: {project: my-project, region: us-central1, image: volley, job_dir: gs://bucket/runs}
         learner: {machine_type: n1-standard-4}
         actor: {machine_type: n1-standard-4, count: 2, env: {GREETING: $(HOME) hello}}
+        tensorboard: {}
     """)
 
     def submit(*flags):
@@ -183,9 +184,15 @@ def test_the_submitted_commands_train_through_restarts_and_resume_in_a_second_jo
     early = replicas.start(job, pool=1, index=1)
     wait_for(lambda: "Calling the chief" in replicas.log(site.right))
     primary, late = replicas.start(job, pool=0), replicas.start(job, pool=1, index=0)
+    wait_for(lambda: primary.poll() is not None or site.run.saved_frames, seconds=300)
+    assert primary.poll() is None, replicas.log(site.head)
     site.await_learning()
     site.await_games_of(0, 1)
-    assert [role["host"] for role in site.run.json("roles.json")] == ["head", "left", "right"]
+    site.await_states(tensorboard_0="running")
+    places = [role["host"] for role in site.run.json("roles.json")]
+    assert places == ["head", "left", "right", "head"]
+    wait_for(lambda: site.left.reaches("10.77.0.1", 6006))
+    assert site.left.reaches("replica-head", 2222) and not site.left.reaches("replica-head", 6006)
     environment = Path(f"/proc/{site.run.pids['actor 0']}/environ").read_text()
     assert "GREETING=$(HOME) hello" in environment and "TF_CONFIG" not in environment
 
@@ -195,6 +202,7 @@ def test_the_submitted_commands_train_through_restarts_and_resume_in_a_second_jo
             os.kill(pid, signal.SIGKILL)
     end(primary, 128 + signal.SIGTERM)
     assert "Stopped and saved" in replicas.log(site.head)
+    replicas.move(site.head, "10.77.0.11")
     primary = replicas.start(job, pool=0)
     site.await_games_of(0, 1)
     assert (early.poll(), late.poll()) == (None, None)

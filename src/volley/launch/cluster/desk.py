@@ -34,7 +34,7 @@ class Greeting:
     index: int
     host: str
     pid: int
-    interface: str
+    interface: Sequence[str]  # its name and address. A forwarded call seems to come from elsewhere
     ports: list[int]  # a learner's shard and collective, or TensorBoard's
     identity: dict[str, Any]  # what must be the same on both sides
 
@@ -48,9 +48,8 @@ def identity(launch_id: str | None) -> dict[str, Any]:
 class _Caller:
     greeting: Greeting
 
-    def __init__(self, accepted: socket.socket, address: str) -> None:
+    def __init__(self, accepted: socket.socket) -> None:
         self.wire = Wire(accepted)
-        self.address = address
         self.came_at = time.monotonic()
         self.worker: RemoteWorker | None = None
         self.starts = 0
@@ -151,8 +150,8 @@ class Desk:
         """Reads what the outposts have sent. Gives notices of who has come or been refused."""
         with contextlib.suppress(OSError):
             while True:
-                accepted, (address, _) = self._listener.accept()
-                self._lobby.append(_Caller(accepted, address))
+                accepted, _ = self._listener.accept()
+                self._lobby.append(_Caller(accepted))
         for caller in (*self._seated.values(), *self._lobby):
             caller.read()
             if caller.wire.silent_seconds > self._hang_seconds:
@@ -165,17 +164,13 @@ class Desk:
     def with_learners(self, job: Job) -> Job:
         """Adds the endpoints of the learners on other hosts, who must all be here."""
 
+        def endpoint(own: Endpoint, role: Role, which: int) -> Endpoint:
+            name, address = self._seated[role].greeting.interface
+            port = self.ports_of(role)[which]
+            return dataclasses.replace(own, host=address, port=port, interface=name)
+
         def endpoints(own: Endpoint, which: int) -> tuple[Endpoint, ...]:
-            callers = [self._seated[role] for role in self.roles if role.is_learner]
-            return own, *(
-                dataclasses.replace(
-                    own,
-                    host=c.address,
-                    port=c.greeting.ports[which],
-                    interface=c.greeting.interface,
-                )
-                for c in callers
-            )
+            return own, *(endpoint(own, role, which) for role in self.roles if role.is_learner)
 
         replays, collectives = endpoints(job.replays[0], 0), endpoints(job.collectives[0], 1)
         network.bypass_proxy(endpoint.host for endpoint in replays)

@@ -10,6 +10,8 @@ import psutil
 
 from volley.errors import InputError
 
+_ANY_PORT = 9
+
 
 class Interface(NamedTuple):
     name: str
@@ -28,6 +30,16 @@ def holding(address: str) -> Interface | None:
     if ipaddress.ip_address(address).is_loopback:
         return Interface("lo", address)
     return next((each for each in _interfaces() if each.address == address), None)
+
+
+def toward(host: str) -> Interface | None:
+    """Gives the interface by which packets for `host` would leave. None are sent."""
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        try:
+            probe.connect((host, _ANY_PORT))
+        except (OSError, UnicodeError):
+            return None
+        return holding(probe.getsockname()[0])
 
 
 def of_chief(host: str, interface_name: str | None) -> Interface:

@@ -91,7 +91,7 @@ class Outpost:
             served = [self._cluster.tensorboard_port]
         role, host = self._role, socket.gethostname()
         greeting = Greeting(
-            role.kind, role.index, host, os.getpid(), self._own.name, served, self._identity
+            role.kind, role.index, host, os.getpid(), self._own, served, self._identity
         )
         wire.send(greeting=dataclasses.asdict(greeting))
         deadline = time.monotonic() + _WELCOME_SECONDS

@@ -6,7 +6,7 @@ import socket
 import time
 from typing import Any
 
-PROTOCOL = 1
+PROTOCOL = 2
 
 _HEARTBEAT_SECONDS = 0.5
 _MOST_LINE_BYTES = 2**26

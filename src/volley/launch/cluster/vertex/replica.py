@@ -11,7 +11,6 @@ import json
 import math
 import os
 import signal
-import socket
 import subprocess
 import time
 from collections.abc import Sequence
@@ -20,6 +19,7 @@ from typing import NamedTuple
 from volley import api
 from volley.errors import InputError, RunError
 from volley.launch import signals
+from volley.launch.cluster import network
 from volley.launch.cluster.description import Cluster
 from volley.launch.cluster.parcel import Parcel
 from volley.launch.cluster.vertex import pools
@@ -34,6 +34,7 @@ _STOP_SECONDS = 20.0
 class Place(NamedTuple):
     roles: pools.Roles
     cluster: Cluster  # with the chief's address and port
+    names: Sequence[str] = ()  # of all the job's replicas, if it has several
 
 
 def place(cluster: Cluster, cluster_spec: str | None) -> Place:
@@ -46,7 +47,8 @@ def place(cluster: Cluster, cluster_spec: str | None) -> Place:
         pool, index = int(spec["task"]["type"].removeprefix("workerpool")), spec["task"]["index"]
         roles = layout[pool].replicas[int(index)]
         host, _, port = spec["cluster"]["workerpool0"][0].rpartition(":")
-        return Place(roles, dataclasses.replace(cluster, address=host, port=int(port)))
+        names = [each.rpartition(":")[0] for pool in spec["cluster"].values() for each in pool]
+        return Place(roles, dataclasses.replace(cluster, address=host, port=int(port)), names)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(
             f"CLUSTER_SPEC names no replica of this job: {(cluster_spec or 'it is not set')[:500]}"
@@ -55,12 +57,12 @@ def place(cluster: Cluster, cluster_spec: str | None) -> Place:
 
 def run(parcel: Parcel) -> int:
     """Gives the container's exit status."""
-    roles, cluster = place(parcel.cluster, os.environ.get("CLUSTER_SPEC"))
+    roles, cluster, names = place(parcel.cluster, os.environ.get("CLUSTER_SPEC"))
+    if names and roles[0] == _CHIEF:
+        cluster = dataclasses.replace(cluster, address=_own_address(names, cluster.wait_seconds))
     parcel = dataclasses.replace(parcel, cluster=cluster)
     commands = [_Command(role, parcel if role == _CHIEF else parcel.for_others()) for role in roles]
     chief = commands[0] if roles[0] == _CHIEF else None
-    if chief:
-        _await_name(cluster)
     with signals.deferred():
         while not signals.received() and not (chief and chief.status is not None):
             for command in commands:
@@ -73,15 +75,20 @@ def run(parcel: Parcel) -> int:
     return 128 + signal.SIGTERM if chief.status is None else chief.status
 
 
-def _await_name(cluster: Cluster) -> None:
-    """The chief finds its interface by its name, which may be published after its start."""
-    deadline = time.monotonic() + cluster.wait_seconds
+def _own_address(names: Sequence[str], wait_seconds: float) -> str:
+    """A replica's name may stand for a virtual address, which forwards its one port alone.
+
+    So the chief listens on the address by which it reaches the job's network, and gives that to
+    those who call it by name. The names may be published after its start.
+    """
+    deadline = time.monotonic() + wait_seconds
     while True:
-        with contextlib.suppress(socket.gaierror):
-            socket.gethostbyname(cluster.chief_address)
-            return
+        for name in names:
+            interface = network.toward(name)
+            if interface and interface.name != "lo":
+                return interface.address
         if time.monotonic() > deadline:
-            raise RunError(f"the primary replica's name, {cluster.chief_address}, has no address")
+            raise RunError(f"no route from the primary replica to {names[0]}, or to any other")
         time.sleep(1)
 
 
