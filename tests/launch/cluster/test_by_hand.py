@@ -48,7 +48,7 @@ def test_a_lockstep_run_learns_and_outlives_an_actors_host_and_the_chief(site):
     chief.kill()
     chief.wait()
     chief = site.start(site.head, *lead)
-    wait_for(lambda: len(run.json("starts.json")) == 2)
+    wait_for(lambda: len(run.json("starts.json")) > 1)
     run.await_progress()
     assert "Resuming from the checkpoint" in site.finish(chief)
     for process in (left, right, board):
@@ -85,7 +85,7 @@ def test_a_free_run_goes_on_while_an_actor_is_late_frozen_or_cut_off(site, agent
     site.left.crash()
     site.await_states(actor_0="away")
     os.kill(run.pids["learner 0"], signal.SIGKILL)
-    wait_for(lambda: len(run.json("starts.json")) == 2)
+    wait_for(lambda: len(run.json("starts.json")) > 1)
     run.await_progress()
     assert "was lost with its host" in site.finish(chief)
 

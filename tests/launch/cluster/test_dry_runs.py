@@ -9,7 +9,7 @@ import pytest
 from tests.runs import EXECUTABLE
 from volley.errors import InputError
 from volley.launch.cluster import cluster_file, ray, slurm, ssh
-from volley.launch.cluster.description import Group
+from volley.launch.cluster.description import Cluster, Group
 from volley.launch.cluster.parcel import Parcel
 from volley.launch.cluster.plan import Plan
 from volley.launch.resolve import resolve
@@ -82,6 +82,13 @@ def test_slurms_script_ends_as_its_chief_does_and_leaves_no_role(tmp_path, capsy
     script = shown(slurm, text, tmp_path, capsys)
     # A role that stayed would hold the output open.
     assert bash(f"({script}); echo $?") == f"{ODD}\n3\n"
+
+
+def test_slurm_keeps_a_users_own_batch_script(tmp_path):
+    (tmp_path / "job.sbatch").write_text("mine")
+    with pytest.raises(InputError, match=r"holds job\.sbatch but no run"):
+        slurm.launch(Plan(resolve(), Parcel(Cluster(), run_dir=str(tmp_path)), is_dry_run=False))
+    assert (tmp_path / "job.sbatch").read_text() == "mine"
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_a_run_learns_on_two_nodes_and_what_dies_is_restarted(site):
     assert [role["host"] for role in run.json("roles.json")] == ["head", "left", "left"]
 
     first = run.pids["actor 1"]
-    rays_actor = psutil.Process(first).parent().parent()
+    rays_actor = next(p for p in psutil.Process(first).parents() if p.name().startswith("ray::"))
     os.kill(rays_actor.pid, signal.SIGKILL)
     wait_for(lambda: run.pids["actor 1"] not in (first, None))
     run.await_progress()

@@ -7,7 +7,7 @@ import secrets
 from volley import extras, plugins
 from volley.envs.factory import probe_spec
 from volley.errors import InputError
-from volley.launch import cores, plugin_copies, preflight, runtime
+from volley.launch import cores, forking, plugin_copies, preflight, runtime
 from volley.launch.cluster.description import Cluster
 from volley.launch.cluster.parcel import Parcel
 from volley.launch.cluster.plan import Plan
@@ -30,23 +30,31 @@ def launch(setup: Setup, is_dry_run: bool) -> None:
     # What the file left open stays as this machine has resolved it.
     placement = {key: config.flat()[key] for key in cluster.settings()}
     placement["actors.count"] = cluster.actor.size
-    # The chief checks the rest, which depends on its host: memory, devices and checkpoints.
     runtime.start_tensorflow(threads=1, uses_gpu=False)
     with runtime.output_to_stderr():
-        spec = probe_spec(config.env)
-        if name == "slurm" and not setup.stored:  # its settings are stored before a chief starts
-            preflight.check_inputs(config, spec)
-        else:
-            preflight.try_agent(config, spec, None, config.agent.name)
+        users_modules = forking.call_in_child(
+            lambda: _check(setup), config.launcher.compile_seconds
+        )
     parcel = Parcel(
         dataclasses.replace(cluster, port=cluster.port or secrets.choice(_PORTS)),
         launch_id=secrets.token_hex(4),
         silence_seconds=config.launcher.hang_seconds,
         run_dir=str(setup.directory.path),
         layers=[*map(portable, setup.layers), placement],
-        plugins=plugin_copies.read(plugins.users_modules()),
+        plugins=plugin_copies.read(users_modules),
     )
     importlib.import_module(f"{__package__}.{name}").launch(Plan(config, parcel, is_dry_run))
+
+
+def _check(setup: Setup) -> dict[str, str]:
+    """Gives the user's modules. The chief checks the rest: memory, devices and checkpoints."""
+    config = setup.config
+    spec = probe_spec(config.env)
+    if config.launcher.name == "slurm" and not setup.stored:
+        preflight.check_inputs(config, spec)  # its settings are stored before a chief starts
+    else:
+        preflight.try_agent(config, spec, None, config.agent.name)
+    return plugins.users_modules()
 
 
 def _default_cluster(setup: Setup) -> Cluster:

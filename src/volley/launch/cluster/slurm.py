@@ -46,10 +46,12 @@ def launch(plan: Plan) -> None:
     if plan.is_dry_run:
         say(text)
         return
-    sbatch.check(text)
     directory = RunDirectory(plan.directory)
-    sbatch.check_not_queued(directory.path)
     stored = directory.stored_config()
+    if not stored and (directory.path / _SCRIPT).exists():
+        raise InputError(f"{directory.path} holds {_SCRIPT} but no run. A run would overwrite it")
+    sbatch.check(text)
+    sbatch.check_not_queued(directory.path)
     with directory.locked(stored):
         if not stored:
             plugin_copies.keep(directory.path, plan.parcel.plugins)
