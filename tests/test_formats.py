@@ -33,7 +33,8 @@ def test_a_format_1_run_evaluates_and_resumes(volley):
 def test_a_format_1_replay_and_plugin_copy_resume(volley):
     shutil.copytree(DATA / "replay-run-format-1", volley.run.path)
     stored = volley.run.metrics[-1]
-    output = volley.train(f"--frames={stored['frames'] + 100}").stdout
+    output = volley.train(f"--frames={stored['frames'] + 100}", "--drop_replay").stdout
+    assert not (volley.run.path / "replay").exists()
     assert f"with {stored['replay_size']:,.0f} steps" in output
     assert volley.run.summary["learner_steps"] > stored["learner_steps"]
 

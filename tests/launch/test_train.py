@@ -153,14 +153,18 @@ def test_an_environment_that_never_opens_is_given_up_on(volley):
     assert "launcher.compile_seconds" in result.stderr
 
 
-def test_init_from_takes_the_weights_and_nothing_else(pong, volley):
+def test_init_from_takes_what_was_learned_and_counts_afresh(pong, volley):
     source = pong[0].run
-    volley.train(*SHORT_PONG, "--frames=1", "--seed=9", f"--init_from={source.path}")
+    output = volley.train(
+        *SHORT_PONG, "--frames=1", "--seed=9", f"--init_from={source.path}"
+    ).stdout
+    assert f"Loaded from {source.path} at {source.saved_frames:,} frames: policy, " in output
     start, trained = (
         checkpoints.read(p) for p in (volley.run.checkpoints[0], source.checkpoints[-1])
     )
     np.testing.assert_equal(start.policy, trained.policy)
-    assert start.tally.frames == start.state["optimizer/steps"] == 0
+    np.testing.assert_equal(start.state, trained.state)
+    assert start.tally.frames == start.tally.learner_steps == 0
 
 
 def test_a_run_stops_at_its_score_and_waits_for_the_last_evaluation(volley):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from volley import buckets, extras, plugins, settings
 from volley.errors import InputError
-from volley.launch import budget, init_from, plugin_copies, runtime
+from volley.launch import budget, flags, init_from, plugin_copies, runtime
 from volley.launch.cluster.description import Cluster
 from volley.launch.config import ActorsConfig, DatasetConfig, RunConfig
 from volley.launch.resolve import Layer, merged, resolve, resolve_resume
@@ -38,7 +38,7 @@ def configure(
     if cluster:
         layers = [*layers[:1], cluster.settings(), *layers[1:]]
     # A job's machines see the bucket, and this one need not.
-    is_for_job = _launcher(layers) == "vertex"
+    is_for_job = flags.launcher(layers) == "vertex"
     locate = buckets.mount_path if is_for_job else buckets.mounted
     layers = [_located(layer, locate) for layer in layers]
     is_named = bool(run_dir)
@@ -78,13 +78,6 @@ def configure(
         cluster = cluster.with_count("actor", config.actors.count or cluster.actor.size)
         config = _with_evaluator(config) if cluster.evaluator else config
     return Setup(directory, layers, stored, before, config, cluster)
-
-
-def _launcher(layers: Sequence[Layer]) -> str:
-    names = [
-        layer[key] for layer in layers for key in ("launcher", "launcher.name") if key in layer
-    ]
-    return str(names[-1]).strip().lower() if names else "local"
 
 
 def _located(layer: Layer, locate: Callable[[str], str | Path]) -> Layer:

@@ -107,3 +107,10 @@ def layers(parsed: Parsed) -> list[dict[str, Any]]:
         given[key.strip()] = value
     from_file = parsed.get("config")
     return [config_files.read(files.typed_path(from_file)) if from_file else {}, given]
+
+
+def launcher(layers: Sequence[Mapping[str, Any]]) -> str:
+    """Gives the launcher that layers name, without the imports that resolving them takes."""
+    keys = ("launcher", "launcher.name")
+    names = [layer[key] for layer in layers for key in keys if key in layer]
+    return str(names[-1]).strip().lower() if names else "local"

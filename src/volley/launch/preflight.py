@@ -13,6 +13,7 @@ from volley.errors import InputError, trying
 from volley.launch import forking, init_from, memory_budget, runtime
 from volley.launch.config import RunConfig
 from volley.launch.job import build_agent
+from volley.launch.watchdog import Watchdog
 from volley.rl import checkpoints, trial, variables
 from volley.rl.agent import Agent
 from volley.rl.devices import check_gpus_suffice, choose_device
@@ -39,8 +40,9 @@ def check(
                 f"learner.count is {config.learner.count}, but --launcher=inline and --debug run "
                 "in one process, which holds one learner"
             )
-        _check_devices(config, is_one_host)
-        return check_beyond_devices(config, resumed, is_one_host)
+        with Watchdog(compile_seconds=config.launcher.compile_seconds).patience():
+            _check_devices(config, is_one_host)
+            return check_beyond_devices(config, resumed, is_one_host)
     if runtime.has_tensorflow_started():
         raise InputError(
             f"loading {config.agent.name} runs TensorFlow, after which no role can be forked. "

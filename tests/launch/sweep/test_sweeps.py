@@ -68,6 +68,12 @@ def test_a_variant_that_lost_a_setting_gains_no_runs(tmp_path):
         check(tmp_path, "{envs: [CartPole-v1], seeds: 2}")
 
 
+def test_a_new_sweep_leaves_a_users_plugins_folder_alone(volley):
+    (volley.folder / "out é/plugins").mkdir(parents=True)
+    result = volley(*write(volley.folder, ["Recall"], "{a: {}}"), status=2)
+    assert "holds plugins but no sweep.json" in result.stderr
+
+
 def test_each_games_replay_is_sized(tmp_path):
     pong, alien = check(tmp_path, "{envs: [pong, alien], settings: {agent: dqn}}")
     assert alien.replay_bytes > 1.2 * pong.replay_bytes
@@ -116,7 +122,7 @@ def test_a_killed_run_resumes_and_none_outlives_the_sweep(volley):
     sweep, run = volley.start(*command), Run(volley.folder / "out é/a/Recall/seed-1")
     run.await_progress()
     assert "in use by another" in volley(*command, status=2).stderr
-    os.kill(psutil.Process(run.pids["learner 0"]).ppid(), signal.SIGKILL)
+    os.kill(psutil.Process(run.pids["learner 0"]).parent().ppid(), signal.SIGKILL)
     wait_for(lambda: len(run.json("starts.json")) == 2)
     run.await_progress()
     pids = run.pids.values()

@@ -2,9 +2,12 @@
 
 import time
 
-from volley import files
-from volley.launch import flags, runtime
+from volley import buckets, files
+from volley.errors import InputError
+from volley.launch import flags, forking, plugin_copies, run_state, runtime, stored_runs
 from volley.launch.cluster import cluster_file
+from volley.launch.run_directory import RunDirectory
+from volley.rl.replay import snapshots
 
 COMMAND = flags.Command(
     "train",
@@ -14,6 +17,7 @@ COMMAND = flags.Command(
         **flags.RUN,
         "launcher=NAME": "local (the default), inline (threads), ray, slurm, ssh or vertex",
         "cluster=FILE": "the roles and their hosts, for the last four",
+        "drop_replay": "delete the saved replay if the run in --run_dir ends finished",
         "debug": "run inline and eagerly, with no watchdog",
         "dry_run": "check everything, and print the config or what the launcher would run",
     },
@@ -24,7 +28,24 @@ def run(parsed: flags.Parsed) -> None:
     started_at = time.monotonic() - time.process_time()  # with the time that Python took to start
     layers = flags.layers(parsed)
     cluster = cluster_file.read(files.typed_path(parsed["cluster"])) if parsed["cluster"] else None
-    runtime.import_tensorflow()
-    from volley.launch.train import train
+    directory = parsed["run_dir"] and RunDirectory(buckets.mount_path(parsed["run_dir"]))
+    if parsed["drop_replay"] and not directory:
+        raise InputError("--drop_replay needs --run_dir")
+    stored = directory.stored_config() if directory else None
 
-    train(layers, parsed["run_dir"], cluster, started_at, parsed["debug"], parsed["dry_run"])
+    def work() -> None:
+        runtime.import_tensorflow()
+        from volley.launch.train import train
+
+        train(layers, parsed["run_dir"], cluster, started_at, parsed["debug"], parsed["dry_run"])
+
+    if parsed["debug"] or flags.launcher([stored or {}, *layers]) == "inline":
+        if stored:
+            plugin_copies.use(directory.path)  # so that an error can name the copies
+        forking.run_watched("train", work)  # its roles are threads, with no keepers of their own
+    else:
+        work()
+    if parsed["drop_replay"] and not parsed["dry_run"] and directory.stored_config():
+        (stored_run,) = stored_runs.find([str(directory.path)])
+        if run_state.state_of(stored_run).name == "finished":
+            snapshots.drop(directory.path)

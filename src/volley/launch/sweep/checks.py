@@ -5,18 +5,23 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import tensorflow as tf
+
+from volley import plugins
 from volley.envs.base import EnvSpec
 from volley.envs.config import GAMES
 from volley.envs.factory import probe_spec
 from volley.errors import InputError
-from volley.launch import memory_budget, preflight, runtime
+from volley.launch import forking, memory_budget, preflight, runtime
 from volley.launch.config import RunConfig
 from volley.launch.configure import Setup, configure
 from volley.launch.older_configs import ADDED_SETTINGS, former_recipe
 from volley.launch.resolve import Layer, differences
 from volley.launch.sweep.sweep_file import Sweep
 from volley.launch.sweep_folder import PlannedRun
+from volley.launch.watchdog import Watchdog
 from volley.rl.experience import Windows
 
 
@@ -26,6 +31,7 @@ class CheckedRun:
     setup: Setup
     spec: EnvSpec
     replay_bytes: float
+    users_modules: dict[str, str]  # of the whole sweep
 
     @property
     def path(self) -> Path:
@@ -37,13 +43,29 @@ class CheckedRun:
 
 
 def check(sweep: Sweep, folder: Path, runs_here: bool) -> list[CheckedRun]:
-    runs = []
+    """A child tries the environments, since one may hang or crash."""
+    setups = _setups(sweep, folder)
+    found, modules = forking.call_in_child(
+        lambda: (_try(setups, runs_here), plugins.users_modules())
+    )
+    return [
+        CheckedRun(planned, setup, EnvSpec.from_json(spec), replay_bytes, modules)
+        for (planned, setup), (spec, replay_bytes) in zip(setups.items(), found, strict=True)
+    ]
+
+
+def _try(setups: Mapping[PlannedRun, Setup], runs_here: bool) -> list[tuple[Any, float]]:
+    """Gives each run's spec as JSON data, and the bytes of its replay."""
+    if not runtime.has_tensorflow_started():
+        tf.config.set_visible_devices([], "GPU")  # they are for the runs
+    found = []
     spec_of = functools.cache(probe_spec)
     variants: set[str] = set()
     replay_bytes: dict[tuple[str, str], float] = {}
     with_sound_inputs: set[tuple[str, str]] = set()
-    for planned, setup in _setups(sweep, folder).items():
-        with _blaming(planned), runtime.output_to_stderr():
+    for planned, setup in setups.items():
+        watchdog = Watchdog(compile_seconds=setup.config.launcher.compile_seconds)
+        with _blaming(planned), runtime.output_to_stderr(), watchdog.patience():
             config, kind = setup.config, (planned.variant, planned.env)
             if config.launcher.name not in ("local", "inline"):
                 raise InputError("each run keeps to one machine. Give --launcher to volley sweep")
@@ -62,8 +84,8 @@ def check(sweep: Sweep, folder: Path, runs_here: bool) -> list[CheckedRun]:
                 agent = preflight.try_agent(config, spec, None, planned.variant)
                 replay_bytes[kind] = memory_budget.replay_bytes(config, agent)
                 variants.add(planned.variant)
-        runs.append(CheckedRun(planned, setup, spec, replay_bytes.get(kind, 0)))
-    return runs
+        found.append((spec.to_json(), float(replay_bytes.get(kind, 0))))
+    return found
 
 
 def _setups(sweep: Sweep, folder: Path) -> dict[PlannedRun, Setup]:

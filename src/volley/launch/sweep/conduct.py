@@ -6,8 +6,6 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-import tensorflow as tf
-
 from volley import files, plugins
 from volley.errors import InputError
 from volley.launch import cores, plugin_copies, run_state, runtime, sweep_folder
@@ -20,16 +18,15 @@ from volley.launch.sweep import checks, estimate, on_slurm, pool, slots
 from volley.launch.sweep.checks import CheckedRun
 from volley.launch.sweep.sweep_file import Options, Sweep
 from volley.launch.sweep.training import Training
+from volley.rl.replay import snapshots
 
 
 def conduct(sweep: Sweep, folder: Path, launcher: str, cluster: Cluster, dry_run: bool) -> None:
     sweep = _with_gpus(sweep, cluster)
     options = sweep.options
-    if sweep_folder.read(folder) is None and RunDirectory(folder).stored_config():
-        raise InputError(f"{folder} is a run's directory. A sweep needs a folder of its own")
+    if sweep_folder.read(folder) is None:
+        _check_unused(folder)
     runtime.start_tensorflow(threads=1, uses_gpu=True)
-    # The GPUs are for the runs, which inherit this process's environment.
-    tf.config.set_visible_devices([], "GPU")
     plugin_copies.use(folder)
     runs = checks.check(sweep, folder, runs_here=launcher == "local")
     due = [run for run in runs if not _is_finished(run)]
@@ -60,7 +57,7 @@ def conduct(sweep: Sweep, folder: Path, launcher: str, cluster: Cluster, dry_run
         _lay_out(folder, runs, due)
         for run in runs if options.drop_replay else []:
             if run not in due:
-                pool.drop_replay(run.path)
+                snapshots.drop(run.path)
         if script:
             sbatch.submit(script, folder)
             if len(due) > on_slurm.MOST_ELEMENTS:
@@ -77,6 +74,16 @@ def conduct(sweep: Sweep, folder: Path, launcher: str, cluster: Cluster, dry_run
             pool.Pool(due, len(places), start, options.drop_replay).run()
     if not script:
         say(f"To compare them: volley report {shlex.quote(str(folder))} --out=report")
+
+
+def _check_unused(folder: Path) -> None:
+    if RunDirectory(folder).stored_config():
+        raise InputError(f"{folder} is a run's directory. A sweep needs a folder of its own")
+    if (folder / plugin_copies.FOLDER).exists():
+        raise InputError(
+            f"{folder} holds {plugin_copies.FOLDER} but no {sweep_folder.INDEX}, and a new sweep "
+            "would write into it"
+        )
 
 
 def _with_gpus(sweep: Sweep, cluster: Cluster) -> Sweep:
@@ -117,8 +124,7 @@ def _places(launcher: str, options: Options, runs: Sequence[CheckedRun]) -> list
 
 def _lay_out(folder: Path, runs: Sequence[CheckedRun], due: Sequence[CheckedRun]) -> None:
     """From here on, a run's folder says all about it, so it needs no flags."""
-    sources = plugin_copies.read(plugins.users_modules())
-    plugin_copies.write(folder, sources)
+    sources = plugin_copies.read(runs[0].users_modules)
     for edit in plugins.describe_edits():
         say(edit)
     planned = {run.planned.path: run.planned for run in runs}
@@ -126,6 +132,7 @@ def _lay_out(folder: Path, runs: Sequence[CheckedRun], due: Sequence[CheckedRun]
         if (folder / earlier.path / "starts.json").exists():
             planned.setdefault(earlier.path, earlier)
     sweep_folder.write(folder, list(planned.values()))
+    plugin_copies.write(folder, sources)
     for run in due:
         with run.setup.directory.locked(run.setup.stored):
             if not run.setup.stored:

@@ -7,7 +7,6 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from volley import plugins
 from volley.errors import RunError
 from volley.launch import plugin_copies
 from volley.launch.resolve import resolve
@@ -74,7 +73,7 @@ def _try(run: CheckedRun, slot: Slot) -> _Trial:
     with tempfile.TemporaryDirectory(prefix="volley-") as scratch:
         directory = RunDirectory(scratch)
         with directory.locked(None):
-            plugin_copies.write(directory.path, plugin_copies.read(plugins.users_modules()))
+            plugin_copies.write(directory.path, plugin_copies.read(run.users_modules))
             directory.write_config(
                 dataclasses.asdict(resolve({"format": FORMAT, **settings}, brief))
             )

@@ -12,7 +12,6 @@ from volley.launch.sweep import training
 from volley.launch.sweep.checks import CheckedRun
 from volley.launch.sweep.sweep_file import Options
 from volley.launch.sweep_folder import RUN_LOG
-from volley.rl.replay import snapshots
 
 MOST_ELEMENTS = 1000  # Slurm's default MaxArraySize allows one more
 
@@ -40,6 +39,7 @@ def script(runs: Sequence[CheckedRun], options: Options, cluster: Cluster, folde
     )
     paths = [f"    {shlex.quote(str(run.path))}" for run in runs]
     arguments = " ".join(f'"{each}"' for each in training.arguments("$run"))
+    arguments += " --drop_replay" if options.drop_replay else ""
     command = sbatch.wrapped(cluster.slurm, volley_command(cluster, "learner"))
     return sbatch.script(
         cluster.slurm,
@@ -48,5 +48,4 @@ def script(runs: Sequence[CheckedRun], options: Options, cluster: Cluster, folde
         [f"--array=0-{len(runs) - 1}%{parallel}", "--output=logs/slurm-%A_%a.log"],
         ["runs=(", *paths, ")", 'run="${runs[$SLURM_ARRAY_TASK_ID]}"'],
         f'{command} {arguments} >>"$run/{RUN_LOG}" 2>&1',
-        after_success=f'rm -rf "$run/{snapshots.FOLDER}"' if options.drop_replay else None,
     )

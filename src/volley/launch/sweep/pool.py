@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import json
-import shutil
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -26,10 +25,6 @@ class Started(Protocol):
         """Gives its exit status once it has one."""
 
     def stop(self) -> None: ...
-
-
-def drop_replay(run: Path) -> None:
-    shutil.rmtree(run / snapshots.FOLDER, ignore_errors=True)
 
 
 class Pool:
@@ -91,7 +86,7 @@ class Pool:
         with contextlib.suppress(OSError):  # a network file system may not show it yet
             score = f": {describe_score(json.loads((run.path / 'summary.json').read_bytes()))}"
         if self._drops_replay:
-            drop_replay(run.path)
+            snapshots.drop(run.path)
         say(f"Finished {run.planned.path}{score} ({len(self._waiting) + len(self._running)} left)")
 
     def _stop(self) -> None:
