@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
-from volley import api
+from volley import api, plugins
 from volley.errors import InputError, RunError, unknown
 from volley.launch import commands, runtime, signals
 
@@ -45,7 +45,7 @@ def _run(arguments: Sequence[str]) -> int:
     except (InputError, RunError, OSError) as error:
         status = 2 if isinstance(error, InputError) else 1
         with contextlib.suppress(OSError):
-            print(f"volley: {error}", file=sys.stderr)
+            print(f"volley: {error}", *plugins.describe_edits(), sep="\n", file=sys.stderr)
     except BaseException:
         status = 1
         if not signals.received():  # a library may turn an interrupt into any error

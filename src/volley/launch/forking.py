@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 
 import psutil
 
-from volley import files
+from volley import files, plugins
 from volley.errors import InputError, RunError
 from volley.launch import keeper, runtime, signals
 from volley.launch.watchdog import Watch, Watchdog
@@ -196,9 +196,16 @@ def run_watched(command: str, work: Callable[[], None], output: Path | None = No
 
     `work` says with a `Watchdog` how long it may take. Call this before TensorFlow is imported.
     """
+
+    def explained() -> None:
+        try:
+            work()
+        except (InputError, RunError) as error:  # only the child knows which copies it has read
+            raise type(error)("\n".join([str(error), *plugins.describe_edits()])) from error
+
     try:
         with signals.deferred(), files.leaving_no_partial(output):
-            _watch(command, command, work, in_foreground=True)
+            _watch(command, command, explained, in_foreground=True)
     except RunError:
         if sys.stderr.isatty():
             print(_SHOW_CURSOR, end="", file=sys.stderr)  # the child's progress bar hid it

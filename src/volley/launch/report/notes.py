@@ -7,6 +7,7 @@ from volley.envs.scores import SCORE_WINDOW_GAMES, human_normalized
 from volley.launch.report.comparison import Comparison
 from volley.launch.report.scoring import short_count
 from volley.launch.report.study import Study, family, grouped
+from volley.launch.report.variants import budget_frames
 
 _FEW_RUNS = 5
 _LATE_ENOUGH = 0.9  # of a run's frames, for its last evaluation
@@ -17,7 +18,7 @@ def terms(study: Study) -> str:
     begun = [entry for entry in study.entries if entry.run.settings and study.pools]
     sentences = [study.rule.describe()]
     for name, entries in grouped(begun, lambda entry: family(entry.run)).items():
-        budgets = sorted({entry.run.settings["frames"] for entry in entries})
+        budgets = sorted({budget_frames(entry.run) for entry in entries})
         protocol = f"protocol {entries[0].protocol}, " if entries[0].protocol else ""
         name = name if name == "Atari" else entries[0].task
         sentences.append(
@@ -62,7 +63,7 @@ def _about_runs(study: Study) -> Iterator[str]:
     if not study.pools:
         return
     families = grouped(study.scored, lambda entry: family(entry.run)).values()
-    if any(len({entry.run.settings["frames"] for entry in each}) > 1 for each in families):
+    if any(len({budget_frames(entry.run) for entry in each}) > 1 for each in families):
         yield "The budgets differ, and so do the learning rates at the cut, which fall over them."
     if study.rule.pick == "best":
         return

@@ -9,6 +9,7 @@ from volley.launch import stored_runs
 from volley.launch.report.comparison import Comparison, band, cell
 from volley.launch.report.estimates import Estimate
 from volley.launch.report.study import Study, grouped
+from volley.launch.report.variants import budget_frames
 
 Rows = Iterator[Sequence[object]]
 
@@ -23,7 +24,7 @@ def runs(study: Study) -> Rows:
     for path, (run, variant, _, protocol, outcome) in zip(paths, study.entries, strict=True):
         yield (
             *(path, variant, run.env, protocol, run.seed, outcome.state, outcome.frames),
-            *(run.settings.get("frames"), study.rule.name, outcome.score),
+            *(budget_frames(run) if run.settings else None, study.rule.name, outcome.score),
             *(_normalized(run.env, outcome.score), outcome.score_frames, outcome.absence),
             *(outcome.goal_frames, outcome.goal_seconds),
         )

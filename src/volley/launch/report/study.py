@@ -53,7 +53,7 @@ class Study:
         entries = [entry for entry in self.tasks[task] if entry.run.settings]
         if not entries:
             return []
-        last_frames = self.rule.frames or max(entry.run.settings["frames"] for entry in entries)
+        last_frames = self.rule.frames or max(variants.budget_frames(e.run) for e in entries)
         env, protocol = entries[0].run.env, entries[0].protocol
         return [
             reference._replace(points=points)
@@ -109,7 +109,7 @@ def _check_terms(runs: Sequence[StoredRun], rule: Rule) -> None:
     for group in grouped(runs, family).values():
         _refuse_mix("protocols", group, lambda run: protocol_of(run) or "the default", "")
         if not rule.frames:
-            _refuse_mix("budgets", group, lambda run: short_count(run.settings["frames"]), cut)
+            _refuse_mix("budgets", group, lambda run: short_count(variants.budget_frames(run)), cut)
     if not rule.frames:
         for group in grouped(runs, lambda run: run.env).values():
             _refuse_mix(
