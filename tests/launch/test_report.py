@@ -3,6 +3,7 @@
 import csv
 import html.parser
 import json
+import shutil
 
 import pytest
 
@@ -153,14 +154,13 @@ def test_what_cannot_be_pooled_is_refused_but_can_be_drawn(tmp_path, other, mess
 
 def test_a_run_is_not_pooled_at_a_budget_that_it_has_far_overshot(tmp_path):
     make_run(tmp_path / "a", [1], frames=2000)
-    lowered = make_run(tmp_path / "b", [9], frames=2000, played=30_000, seed=2)
-    (lowered / "checkpoints").mkdir()
-    (lowered / "checkpoints/frames-0000000030000.npz").touch()
-    with pytest.raises(InputError, match=r"(?s)different budgets.*2k: .*30k: "):
+    lowered = make_run(tmp_path / "b", [9], frames=2000, played=20_119, seed=2)
+    shutil.copytree(STORED / "checkpoints", lowered / "checkpoints")
+    with pytest.raises(InputError, match=r"(?s)different budgets.*2k: .*20\.119k: "):
         load(tmp_path)
     files = texts(load(lowered))
-    assert "budget 30k frames" in files["tables.md"]
-    assert column(files["runs.csv"], "budget_frames") == ["30000"]
+    assert "budget 20.119k frames" in files["tables.md"]
+    assert column(files["runs.csv"], "budget_frames") == ["20119"]
 
 
 def test_budgets_compare_at_a_cut_but_are_not_pooled(tmp_path):

@@ -72,6 +72,13 @@ def test_the_trial_before_training_shows_the_environments_line(volley):
 
 
 @slow
+def test_the_checks_before_a_sweep_show_the_environments_line(volley):
+    order(volley.folder, "crash in __init__")
+    (volley.folder / "a.yaml").write_text(f"envs: ['{UNRULY}']\nvariants: {{a: {{}}}}")
+    assert_shows("__init__", volley("sweep", "a.yaml", status=2).stderr)
+
+
+@slow
 def test_a_pause_and_a_slow_reader_are_no_hang(volley):
     order(volley.folder, "stray in step", "wait in step")
     flags = "--episodes=300", "--out=-", *sets(launcher__hang_seconds=3)
@@ -92,8 +99,9 @@ def test_a_pause_and_a_slow_reader_are_no_hang(volley):
     [
         ["eval", *RANDOM],
         ["train", f"--env={UNRULY}"],
+        ["train", f"--env={UNRULY}", "--launcher=inline"],
     ],
-    ids=["eval", "local"],
+    ids=["eval", "local", "inline"],
 )
 def test_nothing_outlives_a_kill_of_the_commands_group(volley, arguments):
     order(volley.folder, "stray in step", "wait in step")
