@@ -62,7 +62,9 @@ _FAST = {"unroll_steps": 16, "minibatch_size": 128, "samples_per_insert": 1}
 _PUBLISHED = _FAST | {
     "minibatch_size": 100,
     "network": "nature",
+    "padding": "valid",
     "centre_images": False,
+    "normalize_observations": False,
     "layer_norm": False,
     "optimizer": "adam",
     "final_rate_share": 1.0,

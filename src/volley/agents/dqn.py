@@ -40,6 +40,11 @@ class DqnConfig(QConfig, ReplayConfig):
                 f"losses of agent.head={self.head}; they need agent.head=scalar"
             )
 
+    @property
+    def has_reward_scale(self) -> bool:
+        """Atoms lie where the user has put them, in the environment's units."""
+        return self.scale_rewards and self.head != "categorical"
+
 
 class DqnNetwork(QNetwork):
     def __init__(self, config: DqnConfig, spec: EnvSpec, compute: Compute) -> None:
@@ -69,6 +74,7 @@ _PUBLISHED = {
     "minibatch_size": 32,
     "updates_per_call": 4,
     "network": "nature",
+    "padding": "valid",
     "centre_images": False,
     "layer_norm": False,
     "dueling": False,
@@ -90,6 +96,7 @@ _PUBLISHED = {
 }
 _PUBLISHED_ADAM = _PUBLISHED | {"optimizer": "adam", "adam_beta2": 0.999, "max_gradient_norm": 10}
 _SMALL_TASKS = {
+    "scale_rewards": True,
     "return_steps": 3,
     "envs": 8,
     "warmup_steps": 1000,
@@ -116,7 +123,7 @@ class Dqn(QAgent):
         return action, extras if self.config.actor_priorities else (), state
 
     def priority(self, windows: Batch) -> tf.Tensor:
-        steps = windows.steps
+        steps = self.scaled(windows.steps)
         if not self.config.actor_priorities:
             return tf.fill(steps.reward.shape[1:], self.network.highest_priority)
         jump = leap(steps, self.config.discount)
@@ -137,7 +144,8 @@ class Dqn(QAgent):
 
         highest = self.network.highest_priority
         highest.assign(tf.maximum(highest, replicas.largest(priorities)))
-        terms = {"q_loss": minibatch.importance * losses, "q": value.of_action(before.q, a_tm1)}
+        q = self.in_env_units(value.of_action(before.q, a_tm1))
+        terms = {"q_loss": minibatch.importance * losses, "q": q}
         terms = {name: replicas.mean_share(term) for name, term in terms.items()}
         loss = Loss(terms["q_loss"], terms, before.features[None], priorities)
         if not self.config.cql_weight:
@@ -229,11 +237,13 @@ _DATA_EFFICIENT = {
 
 
 class Der(Dqn):
-    OUTSIDE_ATARI = {"fast": {"head": "quantile"}}
+    OUTSIDE_ATARI = {"fast": {"scale_rewards": True, "head": "quantile"}}
     PRESETS = {
         "fast": _FAST | _RAINBOW | _DATA_EFFICIENT | {"envs": 4, "samples_per_insert": 16},
-        # Dopamine's DER.gin.
+        # Dopamine's DER.gin and FullRainbowNetwork. Noisy layers turn that file's epsilon off.
         "published": (_PUBLISHED_RAINBOW | _DATA_EFFICIENT)
-        | {"envs": 1, "samples_per_insert": 32, "evaluation_epsilon": 0.001}
+        | {"padding": "same", "hidden_units": 512, "split_features": False}
+        | {"epsilon": 0.0, "epsilon_steps": 0, "evaluation_epsilon": 0.001}
+        | {"envs": 1, "samples_per_insert": 32}
         | {"learning_rate": 1e-4, "adam_epsilon": 1.5e-4, "max_gradient_norm": 1e9},
     }

@@ -38,14 +38,18 @@ _FAST = {
     "normalize_advantages": False,
     "learning_rate": 8e-4,
 }
-# Acme's JAX IMPALA, with an LSTM in place of its GRU.
+# Acme's JAX IMPALA, with the paper's network: an LSTM in place of its GRU, and no LayerNorm.
 _PUBLISHED = _FAST | {
+    "env.full_action_set": True,
     "envs": 256,
     "unroll_steps": 20,
     "minibatch_size": 640,
     "network": "resnet",
     "centre_images": False,
+    "layer_norm": False,
     "lstm_units": 256,
+    "last_action_and_reward": True,
+    "lstm_skip_connection": False,
     "trace_decay": 1.0,
     "value_weight": 0.5,
     "entropy_weight": 0.005,
@@ -62,7 +66,7 @@ _PUBLISHED = _FAST | {
 class Impala(ActorCritic):
     Config = ImpalaConfig
     PRESETS = {"fast": _FAST, "published": _PUBLISHED}
-    OUTSIDE_ATARI = {"fast": {"normalize_values": True}}
+    OUTSIDE_ATARI = {"fast": {"scale_rewards": True, "normalize_values": True}}
     config: ImpalaConfig
 
     def terms(self, steps: Step, prediction: Prediction, log_pi: tf.Tensor) -> Metrics:

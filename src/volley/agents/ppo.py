@@ -50,6 +50,7 @@ _PUBLISHED = {
     "minibatch_size": 256,
     "lag_rounds": 0,
     "network": "nature",
+    "padding": "valid",
     "centre_images": False,
     "layer_norm": False,
     "value_weight": 0.25,
@@ -72,7 +73,14 @@ _PUBLISHED = {
 class Ppo(ActorCritic):
     Config = PpoConfig
     PRESETS = {"fast": {}, "published": _PUBLISHED}
-    OUTSIDE_ATARI = {"fast": {"normalize_values": True, "clip": 0.3, "uniform_kl_decay": 0}}
+    OUTSIDE_ATARI = {
+        "fast": {
+            "scale_rewards": True,
+            "normalize_values": True,
+            "clip": 0.3,
+            "uniform_kl_decay": 0,
+        }
+    }
     config: PpoConfig
 
     def make_extensions(self) -> dict[str, Any]:
@@ -84,7 +92,8 @@ class Ppo(ActorCritic):
         return extensions
 
     def prepare(self, batch: Batch) -> Batch:
-        steps = super().prepare(batch).steps
+        batch = super().prepare(batch)
+        steps = batch.steps
         values = steps.extras["value"]
         r_t, discount_t, _ = transitions(steps, values, self.config.discount)
         advantage = generalized_advantages(r_t, discount_t, values, self.config.trace_decay)

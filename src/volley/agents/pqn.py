@@ -29,6 +29,7 @@ _PUBLISHED = {
     "epochs": 4,
     "lag_rounds": 0,
     "network": "nature",
+    "padding": "valid",
     "centre_images": False,
     "norm_convolutions": True,
     "dueling": False,
@@ -44,16 +45,16 @@ _PUBLISHED = {
 class Pqn(QAgent):
     Config = PqnConfig
     PRESETS = {"fast": _FAST, "published": _PUBLISHED}
-    OUTSIDE_ATARI = {"fast": {"epochs": 4, "epsilon_steps": 10_000}}
+    OUTSIDE_ATARI = {"fast": {"scale_rewards": True, "epochs": 4, "epsilon_steps": 10_000}}
     config: PqnConfig
 
     def make_network(self) -> QNetwork:
         return QNetwork(self.config, self.spec, self.compute)
 
     def prepare(self, batch: Batch) -> Batch:
-        steps = super().prepare(batch).steps
-        values = steps.extras["best_q"]
-        r_t, discount_t, _ = transitions(steps, values, self.config.discount)
+        batch = super().prepare(batch)
+        values = batch.steps.extras["best_q"]
+        r_t, discount_t, _ = transitions(batch.steps, values, self.config.discount)
         target = lambda_returns(r_t, discount_t, values[1:], self.config.trace_decay)
         return without_last_row(batch, target=target)
 
@@ -63,4 +64,5 @@ class Pqn(QAgent):
         q = of_action(estimate.q, actions.to_index(self.spec.action, steps.action))
         is_real = tf.cast(~steps.is_last, tf.float32)
         q_loss = mean_share(tf.square(steps.extras["target"] - q), is_real)
-        return Loss(q_loss, {"q_loss": q_loss, "q": mean_share(q, is_real)}, estimate.features)
+        terms = {"q_loss": q_loss, "q": mean_share(self.in_env_units(q), is_real)}
+        return Loss(q_loss, terms, estimate.features)

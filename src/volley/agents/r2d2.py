@@ -18,6 +18,7 @@ from volley.rl.losses.value import (
     transformed_n_step_q_error,
 )
 from volley.rl.network_agent import Loss
+from volley.rl.networks.base import LstmConfig
 from volley.rl.networks.targets import Target
 from volley.rl.q_learning import Estimate, QAgent, QConfig, QNetwork
 from volley.rl.replicas import mean_share
@@ -26,13 +27,14 @@ from volley.settings import setting
 
 
 @dataclasses.dataclass(frozen=True)
-class R2d2Config(QConfig, ReplayConfig):
+class R2d2Config(LstmConfig, QConfig, ReplayConfig):
     lstm_units: int = setting(64, 1, 8192)
     burn_in_steps: int = setting(2, 0, 1000)
     sequence_steps: int = setting(16, 1, 1000)
     stride_steps: int = setting(8, 1, 1000)
     target_updates: int = setting(25, 1)
     priority_max_share: float = setting(0.9, 0, 1)
+    sum_over_time: bool = False
 
     @property
     def experience(self) -> Windows:
@@ -51,18 +53,32 @@ _BOTH = {
     "priority_exponent": 0.9,
     "importance_exponent": 0.6,
     "final_importance_exponent": 0.6,
+}
+_FAST = {
+    "unroll_steps": 16,
+    "minibatch_size": 12,
+    "samples_per_insert": 1,
+    "return_steps": 8,
     "max_gradient_norm": 40,
 }
-_FAST = {"unroll_steps": 16, "minibatch_size": 12, "samples_per_insert": 1, "return_steps": 8}
-# SEED RL's agents/r2d2/learner.py and gcp/train_atari.sh.
+# SEED RL's agents/r2d2/learner.py, atari/networks.py and gcp/train_atari.sh.
 _PUBLISHED = {
+    "env.full_action_set": True,
+    "env.clip_rewards": False,
+    "env.life_loss": False,
     "envs": 256,
     "unroll_steps": 80,
     "minibatch_size": 64,
     "network": "nature",
+    "padding": "valid",
     "centre_images": False,
     "layer_norm": False,
     "lstm_units": 512,
+    "last_action_and_reward": True,
+    "lstm_skip_connection": False,
+    "split_features": False,
+    "head_units": 512,
+    "sum_over_time": True,
     "burn_in_steps": 40,
     "sequence_steps": 80,
     "stride_steps": 80,
@@ -78,6 +94,7 @@ _PUBLISHED = {
     "warmup_updates": 0,
     "adam_beta2": 0.999,
     "adam_epsilon": 1e-3,
+    "max_gradient_norm": 80,
 }
 
 
@@ -87,18 +104,30 @@ class R2d2(QAgent):
     Config = R2d2Config
     PRESETS = {"fast": _BOTH | _FAST, "published": _BOTH | _PUBLISHED}
     OUTSIDE_ATARI = {
-        "fast": {"envs": 8, "warmup_steps": 1000, "epsilon_steps": 5000, "samples_per_insert": 8}
+        "fast": {
+            "scale_rewards": True,
+            "envs": 8,
+            "warmup_steps": 1000,
+            "epsilon_steps": 5000,
+            "samples_per_insert": 8,
+        }
     }
     config: R2d2Config
 
     def make_network(self) -> QNetwork:
-        return QNetwork(self.config, self.spec, self.compute, lstm_units=self.config.lstm_units)
+        config = self.config
+        return QNetwork(
+            config, self.spec, self.compute, lstm_units=config.lstm_units, wiring=config
+        )
 
     def make_target(self) -> Target:
         return Target(self.network, self.make_built_network, self.config.target_updates)
 
+    def multiply_values(self, values: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+        return signed_hyperbolic(signed_parabolic(values) * factor)
+
     def priority(self, windows: Batch) -> tf.Tensor:
-        steps = self._after_burn_in(windows.steps)
+        steps = self._after_burn_in(self.scaled(windows.steps))
         values = signed_parabolic(steps.extras["best_q"])
         r_t, discount_t, is_real = transitions(steps, values, self.config.discount)
         returns = n_step_returns(r_t, discount_t, values[1:], self.config.return_steps)
@@ -122,11 +151,14 @@ class R2d2(QAgent):
             signed_hyperbolic,
             signed_parabolic,
         )
-        terms = {
-            "q_loss": mean_share(minibatch.importance * tf.square(errors) / 2, is_real),
-            "q": mean_share(signed_parabolic(of_action(online.q[:-1], a_tm1)), is_real),
-        }
-        return Loss(terms["q_loss"], terms, features, self._mixed(errors, is_real))
+        losses = minibatch.importance * tf.square(errors) / 2
+        if self.config.sum_over_time:
+            q_loss = mean_share(tf.reduce_sum(losses * is_real, 0))
+        else:
+            q_loss = mean_share(losses, is_real)
+        q = self.reward_unit * signed_parabolic(of_action(online.q[:-1], a_tm1))
+        terms = {"q_loss": q_loss, "q": mean_share(q, is_real)}
+        return Loss(q_loss, terms, features, self._mixed(errors, is_real))
 
     def _unroll(self, network: QNetwork, batch: Batch) -> tuple[Estimate, tf.Tensor]:
         """Gives the estimates after the burn-in, and every row's features."""

@@ -14,7 +14,7 @@ from volley.errors import InputError
 from volley.rl import actions
 from volley.rl.agent import ActContext, Compute, UpdateContext
 from volley.rl.configs import ReplayConfig
-from volley.rl.network_agent import Loss, NetworkAgent
+from volley.rl.network_agent import Loss
 from volley.rl.networks import layers
 from volley.rl.networks.base import Network
 from volley.rl.networks.distributions import Gaussian, SquashedGaussian
@@ -22,13 +22,14 @@ from volley.rl.networks.encoder import Encoder
 from volley.rl.networks.targets import Target
 from volley.rl.replicas import mean_share
 from volley.rl.step import Batch, Step, leap
+from volley.rl.value_agent import ValueAgent, ValueConfig
 from volley.settings import setting
 
 _LOG_DEVIATIONS = -5.0, 2.0
 
 
 @dataclasses.dataclass(frozen=True)
-class SacConfig(ReplayConfig):
+class SacConfig(ValueConfig, ReplayConfig):
     critic_rate_factor: float = setting(1.0, 0, 1000)
     target_share: float = setting(0.02, 0, 1)
     temperature: float = setting(0.2, 1e-9, 1000)
@@ -78,6 +79,7 @@ class Critics(tf.Module):
 
 _BOTH = {"replay_steps": 1_000_000, "max_gradient_norm": 1e9}
 _FAST = {
+    "scale_rewards": True,
     "envs": 2,
     "unroll_steps": 32,
     "minibatch_size": 128,
@@ -94,6 +96,7 @@ _PUBLISHED = {
     "envs": 1,
     "unroll_steps": 8,
     "vector_units": 256,
+    "normalize_observations": False,
     "layer_norm": False,
     "samples_per_insert": 256,
     "updates_per_call": 8,
@@ -108,9 +111,10 @@ _PUBLISHED = {
 }
 
 
-class Sac(NetworkAgent):
+class Sac(ValueAgent):
     Config = SacConfig
     PRESETS = {"fast": _BOTH | _FAST, "published": _BOTH | _PUBLISHED}
+    VALUE_HEADS = ("q_head",)
     config: SacConfig
     network: PolicyNetwork
 
@@ -154,6 +158,8 @@ class Sac(NetworkAgent):
     def loss(self, minibatch: Batch, context: UpdateContext) -> Loss:
         critics, log_temperature = self.extensions["critics"], self.extensions["log_temperature"]
         temperature = tf.stop_gradient(tf.exp(log_temperature))
+        if not self.config.tune_temperature:  # the user has chosen it for these very rewards
+            temperature /= self.reward_unit
         seeds = tf.random.experimental.stateless_split(context.seed, 2)
         start = tree.map_structure(lambda rows: rows[0], minibatch.steps)
 
@@ -179,7 +185,11 @@ class Sac(NetworkAgent):
             "policy_loss": temperature * log_pi - q,
             "temperature_loss": tf.exp(log_temperature) * excess_entropy,
         }
-        logged = {"q": q_tm1[0], "entropy": -log_pi, "temperature": tf.fill(q.shape, temperature)}
+        logged = {
+            "q": self.in_env_units(q_tm1[0]),
+            "entropy": -log_pi,
+            "temperature": tf.fill(q.shape, self.in_env_units(temperature)),
+        }
         terms = {name: mean_share(term) for name, term in (losses | logged).items()}
         total = tf.add_n([terms[name] for name in losses])
         return Loss(total, terms, features[None], tf.reduce_mean(tf.abs(errors), 0))

@@ -12,19 +12,21 @@ from volley.rl import actions
 from volley.rl.agent import ActContext, Compute, Metrics, UpdateContext
 from volley.rl.configs import UnrollConfig
 from volley.rl.losses.returns import lambda_returns
-from volley.rl.network_agent import Loss, NetworkAgent
+from volley.rl.network_agent import Loss
 from volley.rl.networks import layers
-from volley.rl.networks.base import Network
+from volley.rl.networks.base import LstmConfig, Network
 from volley.rl.networks.distributions import Categorical, Gaussian
+from volley.rl.networks.last_action import with_last_action
 from volley.rl.networks.value_scale import ValueScale
 from volley.rl.step import Batch, Step, transitions
+from volley.rl.value_agent import ValueAgent, ValueConfig
 from volley.settings import setting
 
 _FIRST_LOG_DEVIATION = -0.5  # of an action whose bounds are -1 and 1
 
 
 @dataclasses.dataclass(frozen=True)
-class ActorCriticConfig(UnrollConfig):
+class ActorCriticConfig(LstmConfig, ValueConfig, UnrollConfig):
     lstm_units: int = setting(0, 0, 8192)
     trace_decay: float = setting(0.9, 0, 1)
     value_weight: float = setting(3.0, 0, 1000)
@@ -49,7 +51,7 @@ class Prediction(NamedTuple):
 
 class PolicyValueNetwork(Network):
     def __init__(self, config: ActorCriticConfig, spec: EnvSpec, compute: Compute) -> None:
-        super().__init__(config, spec, compute, config.lstm_units)
+        super().__init__(config, spec, compute, config.lstm_units, wiring=config)
         width = actions.width(spec.action)
         self.policy_head = layers.Dense(width, gain=0.01)
         self.value_head = layers.Dense(1, gain=0.1)
@@ -68,9 +70,11 @@ class PolicyValueNetwork(Network):
         return Prediction(Gaussian(outputs, log_deviation), value, features, state)
 
 
-class ActorCritic(NetworkAgent):
+class ActorCritic(ValueAgent):
     """Samples from a categorical or a Gaussian policy, and leaves `terms` to the algorithm."""
 
+    VALUE_HEADS = ("value_head",)
+    VALUE_EXTRAS = ("value",)
     config: ActorCriticConfig
     network: PolicyValueNetwork
 
@@ -78,23 +82,32 @@ class ActorCritic(NetworkAgent):
         return PolicyValueNetwork(self.config, self.spec, self.compute)
 
     def act(self, step: Step, state: Nest, context: ActContext) -> tuple[Nest, Nest, Nest]:
+        state = self.state_for(step, state)
         policy, value, _, state = self.network(step.observation, step.is_first, state)
         choice = policy.sample(context.seed)
-        extras = {"log_probability": policy.log_probability(choice), "value": value}
-        if isinstance(policy, Categorical):
-            return actions.from_index(self.spec.action, choice), extras, state
-        action = actions.from_unit(
-            self.spec.action, policy.mode() if context.is_evaluation else choice
-        )
-        return action, extras | {"unclipped": choice}, state
+        extras = {
+            "log_probability": policy.log_probability(choice),
+            "value": self.in_env_units(value),
+        }
+        if isinstance(policy, Gaussian):
+            extras["unclipped"] = choice
+            choice = policy.mode() if context.is_evaluation else choice
+        action = actions.from_choice(self.spec.action, choice)
+        return action, self.with_unit(extras, step), with_last_action(state, action)
 
     def prepare(self, batch: Batch) -> Batch:
+        batch = super().prepare(batch)
         if self.network.value_scale:
             values = batch.steps.extras["value"]
             r_t, discount_t, is_real = transitions(batch.steps, values, self.config.discount)
             returns = lambda_returns(r_t, discount_t, values[1:], self.config.trace_decay)
             self.network.value_scale.update(returns, is_real)
-        return super().prepare(batch)
+        return batch
+
+    def shrink_values(self, factor: tf.Tensor) -> None:
+        super().shrink_values(factor)
+        if self.network.value_scale:
+            self.network.value_scale.shrink(factor)
 
     def loss(self, minibatch: Batch, context: UpdateContext) -> Loss:
         config, steps = self.config, minibatch.steps

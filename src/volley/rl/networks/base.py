@@ -1,6 +1,7 @@
 """What lies under an agent's heads: the encoder, and a memory if it has one."""
 
 import abc
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,19 @@ from volley.envs import specs
 from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
 from volley.rl.agent import Compute
-from volley.rl.networks import layers
+from volley.rl.networks import last_action, layers
 from volley.rl.networks.encoder import Encoder, EncoderConfig
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LstmConfig:
+    """How an LSTM is wired in, where there is one."""
+
+    last_action_and_reward: bool = False
+    lstm_skip_connection: bool = True
+
+
+PLAIN_LSTM = LstmConfig()
 
 
 class Network(tf.Module, abc.ABC):
@@ -24,12 +36,16 @@ class Network(tf.Module, abc.ABC):
         compute: Compute,
         lstm_units: int = 0,
         noise_scale: float = 0.0,
+        wiring: LstmConfig = PLAIN_LSTM,
     ) -> None:
         super().__init__()
-        self._observation_spec = spec.observation
+        self._observation_spec, self._action_spec = spec.observation, spec.action
+        self._sees_last_action = wiring.last_action_and_reward
+        self._skips_lstm = wiring.lstm_skip_connection or not lstm_units
         self.encoder = Encoder(config, spec, compute, noise_scale)
-        self.lstm = layers.Lstm(lstm_units, self.encoder.size) if lstm_units else None
-        self.size = self.encoder.size + lstm_units
+        beside = last_action.width(spec.action) if self._sees_last_action else 0
+        self.lstm = layers.Lstm(lstm_units, self.encoder.size + beside) if lstm_units else None
+        self.size = lstm_units + (self.encoder.size if self._skips_lstm else 0)
 
     @abc.abstractmethod
     def __call__(self, observation: Nest, is_first: tf.Tensor, state: Nest) -> Any:
@@ -41,7 +57,13 @@ class Network(tf.Module, abc.ABC):
         self(blank, np.ones(1, bool), self.initial_state(1))
 
     def initial_state(self, batch_size: int) -> Nest:
-        return self.lstm.initial_state(batch_size) if self.lstm else ()
+        if not self.lstm:
+            return ()
+        memory = self.lstm.initial_state(batch_size)
+        if not self._sees_last_action:
+            return memory
+        action = tf.zeros([batch_size, *self._action_spec.shape], self._action_spec.dtype)
+        return {"lstm": memory, last_action.LAST_ACTION: action}
 
     def features(
         self, observation: Nest, is_first: tf.Tensor, state: Nest, seed: tf.Tensor | None = None
@@ -50,5 +72,10 @@ class Network(tf.Module, abc.ABC):
         features = self.encoder(observation, seed=seed)
         if not self.lstm:
             return features, state
-        outputs, state = self.lstm(features, is_first, state)
-        return tf.concat([features, outputs], -1), state
+        if self._sees_last_action:
+            inputs, state = last_action.join_inputs(features, state, self._action_spec)
+            outputs, memory = self.lstm(inputs, is_first, state["lstm"])
+            state = {**state, "lstm": memory}
+        else:
+            outputs, state = self.lstm(features, is_first, state)
+        return tf.concat([features, outputs], -1) if self._skips_lstm else outputs, state

@@ -1,4 +1,4 @@
-"""Lets a value head learn in units of the returns' spread, whatever the size of the rewards."""
+"""Lets a value head learn in units of the returns' spread, however long an episode is."""
 
 import tensorflow as tf
 
@@ -20,6 +20,9 @@ class ValueScale(tf.Module):
 
     def __call__(self, standard_values: tf.Tensor) -> tf.Tensor:
         return standard_values * self.spread + self.moments[0]
+
+    def shrink(self, factor: tf.Tensor) -> None:
+        self.moments.assign(self.moments * tf.stack([factor, factor**2]))
 
     def update(self, returns: tf.Tensor, weights: tf.Tensor) -> None:
         shares = [replicas.mean_share(returns**power, weights) for power in (1, 2)]
