@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import resource
 import signal
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -36,7 +38,17 @@ def await_restart(run, role, pid):
 
 
 def seedings(volley):
-    return [json.loads(line) for line in (volley.folder / "seeds.jsonl").read_text().splitlines()]
+    return [json.loads(line) for line in whole_lines(volley.folder / "seeds.jsonl")]
+
+
+def whole_lines(path):
+    """A reader can see the start of a write before its end."""
+    return path.read_text().split("\n")[:-1] if path.exists() else []
+
+
+def handles(pid, number):
+    caught = re.search(r"SigCgt:\s+(\w+)", Path(f"/proc/{pid}/status").read_text())[1]
+    return int(caught, 16) >> (number - 1) & 1
 
 
 @pytest.mark.parametrize(
@@ -53,7 +65,7 @@ def test_a_signal_saves_and_leaves_nothing(volley, number, send, launcher):
     run = volley.run
     (volley.folder / "spawn.once").touch()
     process = volley.start_training(task("Faulty"), "--frames=1B", f"--launcher={launcher}")
-    wait_for(lambda: (run.path / "episodes.csv").exists() and len(run.rows()) > 100)
+    wait_for(lambda: len(whole_lines(run.path / "episodes.csv")) > 100)
     pids = [*run.pids.values(), int((volley.folder / "child.pid").read_text())]
     send(process.pid, number)
     result = volley.finish(process, 128 + number, seconds=10)
@@ -66,9 +78,10 @@ def test_a_signal_saves_and_leaves_nothing(volley, number, send, launcher):
 
 
 @slow
-@pytest.mark.parametrize("delay_seconds", [0.5, 1.5, 3, 4])
+@pytest.mark.parametrize("delay_seconds", [0, 1.5, 3, 4])
 def test_a_signal_during_start_up(volley, delay_seconds):
     process = volley.start_training("--env=pong")
+    wait_for(lambda: handles(process.pid, signal.SIGTERM))  # until then, Python itself is starting
     time.sleep(delay_seconds)
     children = psutil.Process(process.pid).children(recursive=True)
     os.killpg(process.pid, signal.SIGINT)
@@ -105,7 +118,9 @@ def test_killing_the_launcher_leaves_no_orphan_and_the_same_command_resumes(voll
 def test_killed_roles_are_restarted(volley, agent):
     run = volley.run
     process = start(volley, f"--agent={agent}", task("WithSimulator"))
-    for role in ("actor 1", "learner 0", "actor 0"):
+    for role, seeded in (("actor 1", 16), ("learner 0", 16 + 8), ("actor 0", 16 + 8 + 16)):
+        # Out of lockstep, the run can advance while one actor is still starting.
+        wait_for(lambda seeded=seeded: len(seedings(volley)) >= seeded)
         before = run.pids
         os.kill(before[role], signal.SIGKILL)
         await_restart(run, role, before[role])
@@ -152,6 +167,36 @@ def test_a_frozen_role_is_restarted(volley, role):
     assert is_gone(pid)
     (restart,) = [line for line in stop(volley, process).splitlines() if "Restarting" in line]
     assert role.removesuffix(" 0") in restart and "hung" in restart
+
+
+@slow
+def test_no_role_is_blamed_for_a_learner_that_stalls_in_a_save(volley):
+    run = volley.run
+    # An idle evaluator always waits for an answer of the learner's, and an actor only at times.
+    process = start(volley, *IMPATIENT, *sets(evaluator__every_frames="1B"))
+    wait_for(lambda: {role["state"] for role in run.json("roles.json")} == {"running"})
+    learner = psutil.Process(run.pids["learner 0"])
+
+    def freeze_in_a_save():
+        learner.suspend()
+        wait_for(lambda: learner.status() == psutil.STATUS_STOPPED)
+        return any(run.path.glob("checkpoints/.*.partial")) or learner.resume()
+
+    wait_for(freeze_in_a_save)
+    wait_for(lambda: run.json("roles.json")[0]["silent_seconds"] > 7)
+    learner.resume()
+    run.await_progress()
+    assert "Restarting" not in stop(volley, process)
+
+
+def test_a_signal_that_strikes_a_destructor_is_not_lost(volley):
+    (volley.folder / "mine.py").write_text(
+        "import signal, time\n"
+        "class Struck:\n"
+        "    __del__ = lambda _: signal.raise_signal(signal.SIGTERM)\n"
+        "make = lambda: [bool(Struck()), time.sleep(60)]\n"
+    )
+    assert volley("eval", "random", "--env=mine.py:make", status=128 + signal.SIGTERM).stderr == ""
 
 
 def test_a_learner_that_keeps_dying_ends_the_run(volley):
