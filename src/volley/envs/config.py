@@ -32,6 +32,7 @@ class EnvConfig:
     clip_rewards: bool = False
     max_episode_frames: int = setting(108_000, 1, 2**31 - 2)
     largest_bound: float = setting(LARGEST_BOUND, 1e4, 1e38)
+    keep_statistics: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
