@@ -1,5 +1,6 @@
 """What users have stored must open in every later release. Never regenerate this data."""
 
+import dataclasses
 import json
 import shutil
 import zlib
@@ -11,11 +12,99 @@ import tensorflow as tf
 import tree
 
 from tests.agents_for_tests import configure, make_agent
+from volley import data
+from volley.envs.factory import probe_spec
+from volley.launch import offline, stored_runs
+from volley.launch.configure import configure as configure_run
+from volley.launch.evaluate import evaluate
 from volley.launch.older_configs import ADDED_SETTINGS
+from volley.launch.report import study, variants
+from volley.launch.report.scoring import Rule
+from volley.launch.resolve import resolve, resolve_resume
+from volley.launch.run_directory import RunDirectory, strip_header
 from volley.launch.sweep import checks, sweep_file
-from volley.rl import variables
+from volley.rl import checkpoints, variables
 
 DATA = Path(__file__).with_name("data")
+# Written by 0.2.0, at d20f791. Logs and spare checkpoints are gone, and one path is now relative.
+RELEASED = DATA / "0.2.0"
+SCORES = json.loads((RELEASED / "scores.json").read_text())  # of its `volley eval --episodes=4`
+
+
+def stored_config(name):
+    return RunDirectory(RELEASED / name).require_config()
+
+
+def assert_same_settings(stored, settings, **changes):
+    expected = strip_header(stored) | changes
+    assert {key: settings[key] for key in expected} == expected
+    assert all(settings[key] == ADDED_SETTINGS[key] for key in settings.keys() - expected.keys())
+
+
+@pytest.mark.parametrize("name", SCORES)
+def test_what_0_2_0_stored_scores_as_it_did(name, capsys):
+    options = {"checkpoint_name": None, "video_path": None, "overwrite": False}
+    evaluate(str(RELEASED / name), [], episodes=4, seed=1, as_json=True, **options)
+    assert json.loads(capsys.readouterr().out)["scores"] == pytest.approx(SCORES[name], rel=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sac", "picture"])
+def test_a_run_of_0_2_0_trains_on_with_its_settings(volley, name):
+    run = volley.run
+    shutil.copytree(RELEASED / name, run.path)
+    before = run.summary
+    volley.train(f"--frames={2 * before['frames']}")
+    settings = strip_header(RunDirectory(run.path).require_config())
+    assert_same_settings(stored_config(name), settings, frames=2 * before["frames"])
+    steps = checkpoints.read(run.checkpoints[-1]).state["optimizer/steps"]
+    assert steps == run.summary["learner_steps"] > before["learner_steps"]
+
+
+@pytest.mark.parametrize("agent", [path.name for path in sorted(RELEASED.glob("published/*"))])
+def test_a_published_run_of_0_2_0_and_new_seeds_beside_it_keep_its_settings(tmp_path, agent):
+    stored = stored_config(f"published/{agent}")
+    flags = {"agent": agent, "preset": "published", "env": stored["env.name"]}
+    assert_same_settings(stored, resolve_resume(stored, flags)[1].flat())
+    if agent != "bc":  # which would need a dataset
+        shutil.copytree(RELEASED / "published" / agent, tmp_path / f"a/{flags['env']}/seed-1")
+        document = {"envs": flags.pop("env"), "seeds": 2, "variants": {"a": flags}}
+        (tmp_path / "sweep.json").write_text(json.dumps(document))
+        _, new = checks.set_up(sweep_file.read(tmp_path / "sweep.json"), tmp_path).values()
+        assert_same_settings(stored, new.config.flat(), seed=2)
+
+
+@pytest.mark.slow
+def test_a_sweep_of_0_2_0_resumes_gains_seeds_and_is_reported_as_before(volley):
+    out = shutil.copytree(RELEASED / "sweep", volley.folder / "out")
+    text = (RELEASED / "sweep.yaml").read_text().replace("[1]", "[1, 2]").replace("600", "800")
+    (volley.folder / "sweep.yaml").write_text(text)
+    volley("sweep", "sweep.yaml", "--out=out")
+    assert "The replay is back" in (out / "dqn/CartPole-v1/seed-1/logs/train.log").read_text()
+    for folders in ([out], out.glob("*/*/seed-*")):  # with the sweep's names, and without
+        entries = study.load(list(map(str, folders)), Rule(), [], pools=True).scored
+        assert sorted(entry.variant for entry in entries) == ["dqn", "dqn", "ppo", "ppo"]
+    for entry in entries:
+        stored = stored_config(f"sweep/{entry.variant}/CartPole-v1/seed-1")
+        assert_same_settings(stored, entry.run.settings, frames=800, seed=entry.run.seed)
+
+
+def test_settings_that_do_nothing_on_atari_split_no_report(tmp_path):
+    shutil.copytree(RELEASED / "published/ppo", tmp_path / "old")
+    (tmp_path / "new").mkdir()
+    config = resolve({"preset": "published", "seed": 2})
+    RunDirectory(tmp_path / "new").write_config(dataclasses.asdict(config))
+    assert variants.names(stored_runs.find([str(tmp_path)])) == ["ppo", "ppo"]
+
+
+def test_a_recording_and_a_snapshot_of_0_2_0_open_whole():
+    path = RELEASED / "games.parquet"
+    setup = configure_run([{"dataset": path, "dataset.epochs": 1}], None, None)
+    assert (setup.config.env.name, setup.config.env.largest_bound) == ("CartPole-v1", 1e6)
+    recording = offline.open_recording(setup.config, probe_spec(setup.config.env))
+    returns = [episode.steps.reward.sum() for episode in recording.episodes()]
+    assert len(returns) == 2 and sum(returns) == setup.config.frames
+    assert list(data.load_snapshot(RELEASED / "snapshot").as_numpy_iterator()) == [0, 1, 2]
 
 
 def test_a_format_1_run_evaluates_and_resumes(volley):
@@ -65,9 +154,13 @@ def test_a_sweep_from_before_averaging_keeps_its_recipe_in_every_environment(tmp
 
 def fingerprint(settings):
     """Gives the shapes that a checkpoint stores, and what fixed weights make of fixed input."""
-    known = configure(**settings).flat()
-    added = {key: value for key, value in ADDED_SETTINGS.items() if key in known}
-    agent = make_agent(configure(**added | settings))  # as a resume has it
+    if settings.get("preset") == "published":
+        config = resolve(stored_config(f"published/{settings.get('agent', 'ppo')}"))
+    else:
+        known = configure(**settings).flat()
+        added = {key: value for key, value in ADDED_SETTINGS.items() if key in known}
+        config = configure(**added | settings)  # as a resume has it
+    agent = make_agent(config)
 
     def noise(name, shape):
         return np.random.RandomState(zlib.crc32(name.encode())).random_sample(shape)

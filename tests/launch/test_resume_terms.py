@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 
 import pytest
 
@@ -65,6 +66,7 @@ def test_a_sweep_cannot_lower_a_budget_that_a_run_has_passed(tmp_path):
 def test_a_run_whose_budget_was_rewritten_is_not_pooled_with_short_ones(tmp_path):
     store(tmp_path / "rewritten", 30_500, frames="2k", seed=1)
     store(tmp_path / "short", 2900, frames="2k", seed=2)
+    shutil.rmtree(tmp_path / "rewritten/checkpoints")
     runs = stored_runs.find([str(tmp_path)])
     assert [variants.budget_frames(run) for run in runs] == [30_500, 2000]
     assert variants.names(runs) == ["ppo frames=30500", "ppo frames=2k"]

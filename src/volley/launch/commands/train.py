@@ -4,7 +4,7 @@ import time
 
 from volley import buckets, files
 from volley.errors import InputError
-from volley.launch import flags, forking, plugin_copies, run_state, runtime, stored_runs
+from volley.launch import flags, forking, run_state, runtime, stored_runs
 from volley.launch.cluster import cluster_file
 from volley.launch.run_directory import RunDirectory
 from volley.rl.replay import snapshots
@@ -40,8 +40,6 @@ def run(parsed: flags.Parsed) -> None:
         train(layers, parsed["run_dir"], cluster, started_at, parsed["debug"], parsed["dry_run"])
 
     if parsed["debug"] or flags.launcher([stored or {}, *layers]) == "inline":
-        if stored:
-            plugin_copies.use(directory.path)  # so that an error can name the copies
         forking.run_watched("train", work)  # its roles are threads, with no keepers of their own
     else:
         work()

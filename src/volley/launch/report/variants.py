@@ -1,11 +1,13 @@
 """Groups runs by how their settings differ, and names the groups."""
 
 import collections
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from volley import plugins
 from volley.envs.config import GAMES
+from volley.errors import InputError
 from volley.launch import run_state
 from volley.launch.older_configs import ADDED_SETTINGS
 from volley.launch.report.scoring import short_count
@@ -23,9 +25,12 @@ _TELLING_FIRST = ("agent.name", "preset", "agent.network")
 def recipe(run: StoredRun) -> dict[str, Any]:
     """Gives the settings that bear on what is learned."""
     idle = (*_NO_RECIPE, *(_IDLE_ON_ATARI if run.env in GAMES else ()))
+    settings = run.settings | ({"frames": budget_frames(run)} if run.settings else {})
+    if (settings.get("agent.padding"), settings.get("env.screen_size")) == ("cover", 84):
+        settings["agent.padding"] = "valid"  # which misses no pixel at this size
     return {
-        key: budget_frames(run) if key == "frames" else value
-        for key, value in run.settings.items()
+        key: value
+        for key, value in settings.items()
         if key == "learner.precision" or not (key in idle or key.startswith(_PLACEMENT))
     }
 
@@ -33,6 +38,8 @@ def recipe(run: StoredRun) -> dict[str, Any]:
 def budget_frames(run: StoredRun) -> int:
     """Gives the budget, or the frames trained where a resume by 0.2.0 has set it below those."""
     settings, trained_frames = run.settings, run_state.checkpoint_frames(run) or 0
+    with contextlib.suppress(InputError, TypeError, KeyError):  # it may be damaged, or missing
+        trained_frames = max(trained_frames, run.document("summary.json")["frames"])
     if "agent.unroll_steps" not in settings or "agent.envs" not in settings:
         return settings["frames"]
     # A run ends with the batch that passes its budget.

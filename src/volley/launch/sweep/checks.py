@@ -44,7 +44,7 @@ class CheckedRun:
 
 def check(sweep: Sweep, folder: Path, runs_here: bool) -> list[CheckedRun]:
     """A child tries the environments, since one may hang or crash."""
-    setups = _setups(sweep, folder)
+    setups = set_up(sweep, folder)
     found, modules = forking.call_in_child(
         lambda: (_try(setups, runs_here), plugins.users_modules())
     )
@@ -88,31 +88,31 @@ def _try(setups: Mapping[PlannedRun, Setup], runs_here: bool) -> list[tuple[Any,
     return found
 
 
-def _setups(sweep: Sweep, folder: Path) -> dict[PlannedRun, Setup]:
+def set_up(sweep: Sweep, folder: Path) -> dict[PlannedRun, Setup]:
     """A variant that an earlier release began keeps that release's defaults for its new runs."""
 
-    def set_up(run: PlannedRun, defaults: Layer | None = None, afresh: bool = False) -> Setup:
+    def setup_of(run: PlannedRun, defaults: Layer | None = None, afresh: bool = False) -> Setup:
         with _blaming(run), runtime.output_to_stderr():
             run_dir = None if afresh else str(folder / run.path)
             return configure(sweep.layers[run], run_dir, None, defaults)
 
-    setups = {run: set_up(run) for run in sweep.layers}
+    setups = {run: setup_of(run) for run in sweep.layers}
     growing = {run.variant for run, setup in setups.items() if not setup.stored}
     begun = [run for run, setup in setups.items() if setup.stored and run.variant in growing]
     kept: dict[PlannedRun, Layer] = {}
     for run in begun:
         settings = setups[run].before.flat()
         if former := former_recipe(setups[run].stored or {}, settings):
-            todays = set_up(run, afresh=True).config.flat()
+            todays = setup_of(run, afresh=True).config.flat()
             recipe = [*former, *(key for key in settings if settings[key] != todays.get(key))]
             kept[run] = {key: settings[key] for key in recipe if key.startswith(("agent.", "env."))}
     for run in begun:
-        newcomer = set_up(run, _nearest(run, kept), afresh=True)
+        newcomer = setup_of(run, _nearest(run, kept), afresh=True)
         with _blaming(run):
             _check_newcomer(setups[run].config, newcomer.config)
     for run in sweep.layers:
         if not setups[run].stored and (defaults := _nearest(run, kept)):
-            setups[run] = set_up(run, defaults)
+            setups[run] = setup_of(run, defaults)
     return setups
 
 
