@@ -62,13 +62,30 @@ def train(settings, batch, spread):
         name: spread.strategy.experimental_local_results(variable)[-1]
         for name, variable in (agent.policy | agent.state).items()
     }
-    return {"metrics": updates[-1], "priorities": priorities, "variables": variables.read(copies)}
+    return {
+        "metrics": updates[-1],
+        "priorities": priorities,
+        "variables": variables.read(copies),
+        "gradient": _mean_gradient(agent.optimizer),
+    }
+
+
+def _mean_gradient(optimizer):
+    """Gives the first moment out of SOAP's bases, which rounding alone can change."""
+    means = [
+        each._rotate(each.mean, back=True) if hasattr(each, "axes") else each.mean
+        for each in optimizer.moments.values()
+    ]
+    return np.concatenate([mean.numpy().ravel() for mean in means])
 
 
 def main(folder, devices, index, *ports):
     runtime.start_tensorflow(threads=1, uses_gpu=False)
     peers = [Endpoint("run", int(port)) for port in ports]
     spread = Spread.over(choose_device("cpu", "float32", int(devices)), peers, int(index))
+    if int(index):  # its host finds other eigenvectors, which are as good
+        eigh = tf.linalg.eigh
+        tf.linalg.eigh = lambda matrix: (None, -eigh(matrix)[1])
     results = {}
     for name, (settings, batch) in pickle.loads(Path(folder, "cases").read_bytes()).items():
         part = part_of(batch, int(index), spread.learners)

@@ -2,9 +2,12 @@ import numpy as np
 import tensorflow as tf
 
 from volley.rl.optimizers import Optimizer
+from volley.rl.refresher import Refresher
+from volley.rl.strategies import Spread
+from volley.rl.watch import Watcher
 
 
-def descend(variable, loss, step, count):
+def descend(variable, loss, step, count, after_step=lambda: None):
     @tf.function(autograph=False)
     def once():
         with tf.GradientTape() as tape:
@@ -13,6 +16,7 @@ def descend(variable, loss, step, count):
 
     for _ in range(count):
         once()
+        after_step()
     return loss(variable).numpy()
 
 
@@ -26,7 +30,13 @@ def our_step(variable, rate, rotates, **options):
         max_gradient_norm=0.5,
         **options,
     )
-    return lambda loss, tape: optimizer.minimize(loss, tape, tf.constant(rate))
+
+    def step(loss, tape):
+        optimizer.minimize(loss, tape, tf.constant(rate))
+
+    spread = Spread(tf.distribute.OneDeviceStrategy("/CPU:0"))
+    step.refresher = Refresher([optimizer], spread, Watcher())
+    return step
 
 
 def test_adam_matches_keras():
@@ -50,7 +60,11 @@ def test_rotation_beats_adam_on_correlated_inputs():
     def final_loss(rotates):
         w = tf.Variable(tf.zeros([24, 16]))
         step = our_step(w, 0.05, rotates)
-        return descend(w, lambda w: tf.reduce_mean((inputs @ w - targets) ** 2), step, 250)
+
+        def loss(w):
+            return tf.reduce_mean((inputs @ w - targets) ** 2)
+
+        return descend(w, loss, step, 250, lambda: step.refresher.count(1))
 
     assert final_loss(rotates=True) < final_loss(rotates=False) / 2
 

@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 from tests import replica_tasks, replica_worker
-from tests.agents_for_tests import configure
+from tests.agents_for_tests import assert_same, configure
 from volley.agents import AGENTS
 from volley.rl.replay import ports
 from volley.rl.strategies import Spread
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 
 def case(agent):
-    """One update takes the whole batch. Adam's first mean is then a tenth of the gradient."""
+    """One update takes the whole batch. The optimiser's mean is then a share of the gradient."""
     task = f"{replica_tasks.__file__}:{'Continuous' * (agent == 'sac')}Numbers"
     settings = {"agent": agent, "env": "Nested" if agent == "ppo" else task}  # one has an image
     known = configure(**settings).flat()
@@ -32,7 +32,6 @@ def case(agent):
         "epochs": 1,
         "updates_per_call": 1,
         "schedule": "lockstep",
-        "optimizer": "adam",
         "max_gradient_norm": 1e9,
         "hidden_units": 16,
         "lstm_units": 4 if agent in ("impala", "r2d2") else 0,
@@ -42,6 +41,10 @@ def case(agent):
 
 CASES = {agent: case(agent) for agent in AGENTS}
 CASES["with a motion loss and averaging"] = case("ppo") | {"env": "breakout"}
+CASES["with a refresh inside a call"] = case("dqn") | {
+    "agent__minibatch_size": 2,
+    "agent__updates_per_call": 4,
+}
 CASES["as on GPUs"] = case("dqn")
 
 
@@ -50,14 +53,27 @@ def batch_of(name):
     return replica_worker.global_batch(CASES[name])
 
 
-def on_one_device(settings, batch, xla=False):
-    spread = Spread(tf.distribute.OneDeviceStrategy("/CPU:0"), xla)
-    return replica_worker.train(settings, batch, spread)
+class KeepingSpread(Spread):
+    """One device, which keeps the graphs that it makes of a learner's step."""
+
+    def __init__(self, xla=False):
+        super().__init__(tf.distribute.OneDeviceStrategy("/CPU:0"), xla)
+        self._steps = []
+
+    def traced(self, function, watcher):
+        self._steps.append(super().traced(function, watcher))
+        return self._steps[-1]
+
+    @property
+    def operations(self):
+        graphs = [step._graph.graph.as_graph_def() for step in self._steps]
+        inner = [function.node_def for graph in graphs for function in graph.library.function]
+        return {node.op for nodes in (*(graph.node for graph in graphs), *inner) for node in nodes}
 
 
 @functools.cache
 def expected(name):
-    return on_one_device(CASES[name], batch_of(name))
+    return replica_worker.train(CASES[name], batch_of(name), KeepingSpread())
 
 
 def on_learners(folder, cases, learners, devices):
@@ -82,22 +98,21 @@ def split_results(request, tmp_path_factory):
     return on_learners(tmp_path_factory.mktemp("split"), cases, *request.param)
 
 
+def assert_refreshed(result):
+    bases = [array for name, array in result["variables"].items() if name.endswith("/basis")]
+    assert any((basis != np.eye(basis.shape[-1])).any() for basis in bases)
+
+
 def assert_alike(results, reference, tolerance):
     """`results` has one for each learner."""
 
-    def assert_near(names):
-        actual, wanted = (
-            np.concatenate([each["variables"][name].ravel() for name in names])
-            for each in (results[-1], reference)
-        )
-        assert np.linalg.norm(actual - wanted) < tolerance * np.linalg.norm(wanted), names
+    def assert_near(actual, wanted, name):
+        assert np.linalg.norm(actual - wanted) < tolerance * np.linalg.norm(wanted), name
 
-    names = list(reference["variables"])
-    assert_near([n for n in names if n.startswith("optimizer/") and n.endswith("/mean")])
-    for name in names:
+    assert_near(results[-1]["gradient"], reference["gradient"], "gradient")
+    for name, wanted in reference["variables"].items():
         if name.endswith(("mean_screen", "screens_seen", "value_scale/moments", "priority")):
-            assert_near([name])
-        np.testing.assert_array_equal(results[0]["variables"][name], results[-1]["variables"][name])
+            assert_near(results[-1]["variables"][name], wanted, name)
     assert results[-1]["metrics"] == pytest.approx(reference["metrics"], rel=1e-3, abs=1e-5)
     priorities = [priority for each in results for priority in each["priorities"]]
     assert priorities == pytest.approx(reference["priorities"], rel=1e-3, abs=1e-5)
@@ -105,14 +120,31 @@ def assert_alike(results, reference, tolerance):
 
 @pytest.mark.parametrize("name", CASES)
 def test_two_replicas_give_the_gradients_of_one(split_results, name):
-    assert_alike([learner[name] for learner in split_results], expected(name), 1e-5)
+    results = [learner[name] for learner in split_results]
+    assert_same(results[-1]["variables"], results[0]["variables"])
+    assert_refreshed(results[-1])
+    if "inside a call" not in name:  # there, the split decides which windows share a minibatch
+        assert_alike(results, expected(name), 1e-5)
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_xla_compiles_the_step(agent):
-    compiled = on_one_device(CASES[agent], batch_of(agent), xla=True)
-    if agent == "sac" or configure(**CASES[agent]).flat().get("agent.noise_scale"):
+def test_xla_compiles_the_default_step_which_finds_no_eigenvectors(agent):
+    """Only the sizes are not the defaults, and the rate, so that rounding does not grow."""
+    defaults = configure(CASES[agent]["env"], agent=agent).flat()
+    sizes = ("envs", "unroll_steps", "minibatch_size", "epochs", "hidden_units", "lstm_units")
+    kept = {"agent", "env", *(f"agent__{size}" for size in sizes)}
+    settings = {key: value for key, value in CASES[agent].items() if key in kept}
+    settings["agent__learning_rate"] = 1e-12
+    if (calls := defaults.get("agent.updates_per_call", 1)) > 1:
+        settings["agent__envs"] *= calls
+    batch, spread = replica_worker.global_batch(settings), KeepingSpread(xla=True)
+
+    compiled = replica_worker.train(settings, batch, spread)
+    assert "MatMul" in spread.operations
+    assert not [op for op in spread.operations if op.startswith("SelfAdjointEig")]
+    assert_refreshed(compiled)
+    if agent == "sac" or defaults.get("agent.noise_scale"):
         # XLA draws other noise from the same seed.
         assert 0 < compiled["metrics"]["gradient_norm"] < np.inf
     else:
-        assert_alike([compiled], expected(agent), 1e-4)
+        assert_alike([compiled], replica_worker.train(settings, batch, KeepingSpread()), 1e-4)

@@ -6,7 +6,8 @@ dwarfed by those that do not. Centred RMSProp is here for the published DQN reci
 
 import dataclasses
 import math
-from collections.abc import Container, Mapping
+import weakref
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import tensorflow as tf
 
@@ -18,6 +19,19 @@ _LONGEST_BLOCK = 288
 _MOST_BLOCKS = 4  # a longer axis stays unrotated
 _MOST_MULTIPLICATIONS = 2**26  # for one rotation of one kernel
 _STEPS_PER_BASIS = 20
+_FIRST_STEPS = 3  # each of which gets a new basis
+
+_BY_ID_OF_STEPS: "weakref.WeakValueDictionary[int, Optimizer]" = weakref.WeakValueDictionary()
+
+
+def optimizers_in(state: Variables) -> list["Optimizer"]:
+    """Finds an agent's by their variables, since it may keep them anywhere, as in another agent."""
+    return [_BY_ID_OF_STEPS[key] for key in map(id, state.values()) if key in _BY_ID_OF_STEPS]
+
+
+def next_refresh_step(step: int) -> int:
+    """Gives the first step after this one that ends with new bases."""
+    return step + 1 if step < _FIRST_STEPS else (step // _STEPS_PER_BASIS + 1) * _STEPS_PER_BASIS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +42,10 @@ class _Rates:
 
 
 class Optimizer(tf.Module):
-    """Clips gradients by their global norm and applies them, alike on every replica."""
+    """Clips gradients by their global norm and applies them, alike on every replica.
+
+    Its bases stay as they are until a `Refresher` changes them.
+    """
 
     def __init__(
         self,
@@ -56,6 +73,18 @@ class Optimizer(tf.Module):
             else _moments_for(variable.shape, name in rotated, self._rates)
             for name, variable in trained.items()
         }
+        _BY_ID_OF_STEPS[id(self.steps)] = self
+
+    @property
+    def covariances(self) -> list[tf.Variable]:
+        """The [blocks, length, length] covariance of the gradients along each rotated axis."""
+        return [axis.covariance for moments in self._rotated_moments() for axis in moments.axes]
+
+    def change_bases(self, bases: Sequence[tf.Tensor]) -> None:
+        """Takes the eigenvectors of each of `covariances`, and turns the moments with them."""
+        remaining = iter(bases)
+        for moments in self._rotated_moments():
+            moments.change_bases([next(remaining) for _ in moments.axes])
 
     def minimize(self, loss: tf.Tensor, tape: tf.GradientTape, rate: tf.Tensor) -> Metrics:
         """Takes one step against the sum of the replicas' losses."""
@@ -71,6 +100,9 @@ class Optimizer(tf.Module):
             moments.apply(variable, gradient * scale, step, step_size * factor, epsilon)
         self.steps.assign(step)
         return {"gradient_norm": norm, "learning_rate": rate}
+
+    def _rotated_moments(self) -> Iterator["_RotatedMoments"]:
+        return (each for each in self.moments.values() if isinstance(each, _RotatedMoments))
 
     def _unbiased(self, rate: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Gives the rate and epsilon, with Adam's correction for moments that start at zero."""
@@ -112,11 +144,8 @@ class _Axis(tf.Module):
         products = [tf.matmul(part, part, **sides) for part in self._split(gradient)]
         self.covariance.assign(decay * self.covariance + tf.stack(products))
 
-    def find_basis(self) -> tf.Tensor:
+    def change_basis(self, basis: tf.Tensor) -> tf.Tensor:
         """Gives the matrices that turn the old basis into the new one."""
-        # A gradient that is not finite must reach the learner's check, not fail here.
-        finite = tf.where(tf.math.is_finite(self.covariance), self.covariance, 0.0)
-        basis = tf.linalg.eigh(finite)[1]
         turn = tf.matmul(self.basis, basis, transpose_a=True)
         self.basis.assign(basis)
         return turn
@@ -204,34 +233,31 @@ class _RotatedMoments(_Moments):
         self.square.assign(square)
         direction = self._rotate(mean / (tf.sqrt(square) + epsilon), back=True)
         variable.assign_sub(tf.reshape(rate * direction, variable.shape))
-        self._follow(gradient, step)
+        self._observe(gradient, step)
+
+    def change_bases(self, bases: Sequence[tf.Tensor]) -> None:
+        mean, square = self.mean, self.square
+        for axis, basis in zip(self.axes, bases, strict=True):
+            turn = axis.change_basis(basis)
+            mean = axis.transform(mean, turn)
+            # The second moment turns like the variances of independent numbers.
+            square = axis.transform(square, tf.square(turn))
+        self.mean.assign(mean)
+        self.square.assign(square)
 
     def _rotate(self, matrix: tf.Tensor, back: bool = False) -> tf.Tensor:
         for axis in self.axes:
             matrix = axis.transform(matrix, axis.basis, back)
         return matrix
 
-    def _follow(self, gradient: tf.Tensor, step: tf.Tensor) -> None:
-        """Keeps the bases up with the gradients."""
-        # One gradient of a large kernel says as much as many of a small one, and costs as much.
-        is_large = gradient.shape.num_elements() > _LONGEST_BLOCK**2
-
+    def _observe(self, gradient: tf.Tensor, step: tf.Tensor) -> None:
         def observe(decay: float) -> None:
             for axis in self.axes:
                 axis.observe(gradient, decay)
 
-        def change_basis() -> None:
-            if is_large:
-                observe(self._beta2**_STEPS_PER_BASIS)
-            mean, square = self.mean, self.square
-            for axis in self.axes:
-                turn = axis.find_basis()
-                mean = axis.transform(mean, turn)
-                # The second moment turns like the variances of independent numbers.
-                square = axis.transform(square, tf.square(turn))
-            self.mean.assign(mean)
-            self.square.assign(square)
-
-        if not is_large:
+        # One gradient of a large kernel says as much as many of a small one, and costs as much.
+        if gradient.shape.num_elements() > _LONGEST_BLOCK**2:
+            is_refresh_due = (step % _STEPS_PER_BASIS == 0) | (step <= _FIRST_STEPS)
+            tf.cond(is_refresh_due, lambda: observe(self._beta2**_STEPS_PER_BASIS), lambda: None)
+        else:
             observe(self._beta2)
-        tf.cond((step % _STEPS_PER_BASIS == 0) | (step < 4), change_basis, lambda: None)

@@ -26,6 +26,8 @@ class Spread:
         self.strategy = strategy
         self._devices = strategy.extended.worker_devices
         self.count = len(self._devices)
+        first = tf.DeviceSpec.from_string(self._devices[0])
+        self.host = first.replace(device_type="CPU", device_index=0).to_string()
         self.is_on_host = self.count == 1 and "CPU" in self._devices[0]
         self.learners = strategy.num_replicas_in_sync // self.count
         # XLA compiles for one device at a time.

@@ -14,7 +14,10 @@ from volley.rl.data.clients import ClientId
 from volley.rl.data.recording import Recording
 from volley.rl.experience import Windows
 from volley.rl.graphs import Traced
+from volley.rl.optimizers import optimizers_in
+from volley.rl.refresher import Refresher
 from volley.rl.step import Batch, Step
+from volley.rl.strategies import Spread
 from volley.rl.watch import Watcher
 
 
@@ -41,6 +44,8 @@ class Federation:
         self._fresh = variables.read(self._private)
         self._kept: dict[ClientId, variables.Arrays] = {}
         self._traced_update = Traced(self._update, Watcher())
+        on_host = Spread(tf.distribute.OneDeviceStrategy("/CPU:0"))
+        self._refresher = Refresher(optimizers_in(agent.state), on_host, Watcher())
         self.updates = 0
 
     def round(self, clients: Mapping[ClientId, Recording], progress: float) -> dict[str, float]:
@@ -52,6 +57,7 @@ class Federation:
         for client, recording in clients.items():
             variables.write(self._shared, start)
             variables.write(self._private, self._kept.get(client, self._fresh))
+            self._refresher.read_steps()
             own_examples = 0
             for batch in minibatches(recording, self._experience, self._generator):
                 own_examples += len(batch.importance)
@@ -79,6 +85,7 @@ class Federation:
         for name, value in metrics.items():
             if not np.isfinite(value):
                 raise RunError(f"{name} is {value} on client {client!r}")
+        self._refresher.count(1)
         return metrics
 
     def _update(self, batch: Batch, context: UpdateContext) -> Metrics:

@@ -12,6 +12,6 @@ from volley.rl.watch import Watcher
 def make_trainer(
     agent: Agent, tables: Tables, spread: Spread, seed: int, watcher: Watcher
 ) -> Trainer:
-    """The agent must have been built in the scope of the spread's strategy."""
+    """The agent must have been built in the scope of the spread's strategy, and restored."""
     kind = WindowTrainer if tables.replay else UnrollTrainer
     return kind(agent, tables.replay or tables.queue, spread, seed, watcher)

@@ -8,6 +8,8 @@ import numpy as np
 
 from volley.envs.specs import Nest
 from volley.rl.agent import Agent, UpdateContext
+from volley.rl.optimizers import optimizers_in
+from volley.rl.refresher import Refresher
 from volley.rl.replay.tables import TableSpec
 from volley.rl.strategies import Spread
 from volley.rl.watch import Watcher
@@ -33,6 +35,7 @@ class Trainer(abc.ABC):
         self._spread = spread
         self._generator = np.random.default_rng(seed)
         self._watcher = watcher
+        self._refresher = Refresher(optimizers_in(agent.state), spread, watcher)
 
     @abc.abstractmethod
     def trace(self) -> None:

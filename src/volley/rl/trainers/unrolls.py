@@ -24,6 +24,7 @@ class UnrollTrainer(Trainer):
         blank = self.stage(stack([specs.zeros(self._table.signature)] * count))
         shares = self._prepare.trace(blank.shares)
         self._update.trace(shares, self._minibatches(np.arange)[0], self._context(0))
+        self._refresher.trace()
 
     def stage(self, data: Unroll) -> Lesson:
         steps, states = self._spread.split(data.steps, 1), self._spread.split(data.state, 0)
@@ -36,6 +37,7 @@ class UnrollTrainer(Trainer):
                 results = self._update(shares, chosen, self._context(progress))
                 metrics = {name: float(value) for name, value in results.items()}
                 check_finite(metrics, lesson.data)
+                self._refresher.count(1)
                 yield [metrics]
 
     @functools.cached_property

@@ -25,33 +25,45 @@ class WindowTrainer(Trainer):
     def trace(self) -> None:
         count = self._experience.call_windows // self._spread.learners
         blank = specs.zeros(specs.with_leading(self._table.signature, count))
-        self._updates.trace(self.stage(Sample((), np.ones(count), blank)).shares, self._context(0))
+        shares = self.stage(Sample((), np.ones(count), blank)).shares
+        self._updates.trace(shares, self._context(0), np.zeros(2, np.int32))
+        self._refresher.trace()
 
     def stage(self, data: Sample) -> Lesson:
         probabilities = np.asarray(data.probabilities, np.float32)  # a TPU has no float64
         return Lesson(data.windows, self._spread.split((data.windows, probabilities), 0))
 
     def train(self, lesson: Lesson, progress: float) -> Iterator[list[dict[str, float]]]:
-        results = self._updates(lesson.shares, self._context(progress))
-        columns = {name: values.numpy() for name, values in results[0].items() if name != PRIORITY}
-        updates = [
-            {name: float(values[update]) for name, values in columns.items()}
-            for update in range(self._experience.updates_per_call)
-        ]
-        for metrics in updates:
-            check_finite(metrics, lesson.data)
-        if lesson.set_priorities and PRIORITY in results[0]:
-            priorities = np.concatenate([each[PRIORITY].numpy().ravel() for each in results])
-            check_finite({PRIORITY: priorities.sum()}, lesson.data)
-            lesson.set_priorities(priorities)
+        context, count = self._context(progress), self._experience.updates_per_call
+        updates: list[dict[str, float]] = []
+        priorities = []
+        while (start := len(updates)) < count:  # a refresh of the bases cuts a call in two
+            stop = min(start + self._refresher.updates_left, count)
+            results = self._updates(lesson.shares, context, np.array([start, stop], np.int32))
+            columns = {name: rows.numpy() for name, rows in results[0].items() if name != PRIORITY}
+            for update in range(start, stop):
+                updates.append({name: float(rows[update]) for name, rows in columns.items()})
+                check_finite(updates[-1], lesson.data)
+            if lesson.set_priorities and PRIORITY in results[0]:
+                priorities.append([each[PRIORITY].numpy()[start:stop] for each in results])
+            self._refresher.count(stop - start)
+        if lesson.set_priorities and priorities:
+            in_order = np.concatenate(priorities, axis=1).ravel()  # by device, update and window
+            check_finite({PRIORITY: in_order.sum()}, lesson.data)
+            lesson.set_priorities(in_order)
         yield updates
 
     @functools.cached_property
     def _updates(self) -> Traced:
-        return self._spread.traced(self._all_updates, self._watcher)
+        return self._spread.traced(self._some_updates, self._watcher)
 
-    def _all_updates(self, shares: list[Share], context: UpdateContext) -> list[Metrics]:
-        """Makes `updates_per_call` updates, and stacks each device's metrics."""
+    def _some_updates(
+        self, shares: list[Share], context: UpdateContext, span: tf.Tensor
+    ) -> list[Metrics]:
+        """Makes the updates from `span[0]` up to `span[1]`, and stacks each device's metrics.
+
+        The stacks have a row for each of `updates_per_call`, since XLA needs static shapes.
+        """
         count = self._experience.updates_per_call
         seeds = tf.random.experimental.stateless_split(context.seed, count)
         leaves = [tf.reshape(leaf, [count, -1, *leaf.shape[1:]]) for leaf in tree.flatten(shares)]
@@ -61,11 +73,27 @@ class WindowTrainer(Trainer):
             own_context = context._replace(seed=seeds[index])
             return self._spread.run(self._replica_update, minibatch, own_context)
 
-        if count == 1 or tf.executing_eagerly():
-            return tree.map_structure(lambda *x: tf.stack(x), *map(update, range(count)))
+        if count == 1:
+            return tree.map_structure(lambda value: tf.stack([value]), update(0))
+        if tf.executing_eagerly():
+            start, stop = span.numpy()
+            made = [update(index) for index in range(start, stop)]
+            rows = [made[0]] * start + made + [made[0]] * (count - stop)
+            return tree.map_structure(lambda *values: tf.stack(values), *rows)
         once = tf.function(update, autograph=False).get_concrete_function(tf.constant(0))
-        results = tree.map_structure(tf.TensorSpec.from_tensor, once.structured_outputs)
-        return tf.map_fn(once, tf.range(count), fn_output_signature=results, parallel_iterations=1)
+
+        def add_row(index: tf.Tensor, stacks: list[Metrics]) -> tuple[tf.Tensor, list[Metrics]]:
+            def put(stack: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+                return tf.tensor_scatter_nd_update(stack, [[index]], value[None])
+
+            return index + 1, tree.map_structure(put, stacks, once(index))
+
+        blank = tree.map_structure(
+            lambda value: tf.zeros([count, *value.shape], value.dtype), once.structured_outputs
+        )
+        return tf.while_loop(
+            lambda index, _: index < span[1], add_row, (span[0], blank), parallel_iterations=1
+        )[1]
 
     def _replica_update(self, share: Share, context: UpdateContext) -> Metrics:
         windows, probabilities = share
