@@ -39,8 +39,10 @@ def case(agent):
     return settings | {f"agent__{k}": v for k, v in wanted.items() if f"agent.{k}" in known}
 
 
-CASES = {agent: case(agent) for agent in AGENTS}
-CASES["with a motion loss and averaging"] = case("ppo") | {"env": "breakout"}
+ADAM = {"agent__optimizer": "adam"}  # quicker to trace, and SOAP is the same for every agent
+CASES = {agent: case(agent) | ADAM for agent in AGENTS}
+CASES["with a motion loss and averaging"] = case("ppo") | ADAM | {"env": "breakout"}
+CASES["with soap"] = case("impala")
 CASES["with a refresh inside a call"] = case("dqn") | {
     "agent__minibatch_size": 2,
     "agent__updates_per_call": 4,
@@ -122,7 +124,8 @@ def assert_alike(results, reference, tolerance):
 def test_two_replicas_give_the_gradients_of_one(split_results, name):
     results = [learner[name] for learner in split_results]
     assert_same(results[-1]["variables"], results[0]["variables"])
-    assert_refreshed(results[-1])
+    if "agent__optimizer" not in CASES[name]:
+        assert_refreshed(results[-1])
     if "inside a call" not in name:  # there, the split decides which windows share a minibatch
         assert_alike(results, expected(name), 1e-5)
 
