@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from volley.launch import forking
 from volley.launch.job import Job
 from volley.launch.roles import Role
 from volley.launch.workers import Start, append_to_log, is_noise
@@ -81,10 +82,7 @@ class Post:
         if self.failure:
             return f"failed:\n{self.failure.rstrip()}"
         code = self.worker.exit_code or 0
-        if code == -signal.SIGKILL:
-            return "was killed (SIGKILL: by a person, or for lack of memory)"
-        how = f"died ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-        return how + self._log_tail()
+        return forking.describe_exit(code) + ("" if code == -signal.SIGKILL else self._log_tail())
 
     def explain_hang(self) -> str:
         self.worker.log_stack()

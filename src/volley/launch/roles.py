@@ -40,7 +40,7 @@ class Role:
     def uses_tpu(self, config: RunConfig) -> bool:
         return self.is_learner and config.learner.device == "tpu"
 
-    def patience_seconds(self, config: RunConfig, host_has_gpu: bool = False) -> float:
+    def patience_seconds(self, config: RunConfig, host_has_gpu: bool) -> float:
         """Gives the time that this role may take to start, compile or save."""
         is_on_gpu = host_has_gpu and self.uses_gpu(config)
         return config.launcher.compile_seconds * (_GPU_PATIENCE_FACTOR if is_on_gpu else 1)

@@ -1,6 +1,7 @@
 """Starts a run's roles, restarts those that die or hang, and leaves none behind."""
 
 import dataclasses
+import math
 import signal
 import time
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from volley.launch.post import Post
 from volley.launch.roles import CHIEF, Role, roles_of
 from volley.launch.roster import Roster
 from volley.launch.run_directory import RunDirectory
+from volley.launch.watchdog import Watchdog
 from volley.launch.workers import Start
 
 _TICK_SECONDS = 0.1
@@ -62,13 +64,17 @@ class Supervisor:
     def run(self) -> dict[str, Any] | None:
         """Gives the summary. After a signal there may be none."""
         signal.signal(signal.SIGTSTP, self._pause)
+        # A role that is a thread may hang with the GIL, which only the watching parent can see.
+        seconds = max(self._config.hang_seconds, self._config.compile_seconds)
+        watchdog = Watchdog(compile_seconds=math.inf if self._is_debug else seconds)
         with signals.deferred():
             try:
                 while not (self._is_finished or signals.received()):
-                    self._start_waiting()
-                    self._roster.update(self._posts, self._ports())
-                    self._listen()
-                    self._tend()
+                    with watchdog.patience():
+                        self._start_waiting()
+                        self._roster.update(self._posts, self._ports())
+                        self._listen()
+                        self._tend()
             finally:
                 self._stop_all()
                 forking.kill_descendants()
@@ -152,7 +158,8 @@ class Supervisor:
                         other.worker.ask_to_stop()
 
     def _tend(self) -> None:
-        for post in self._running:
+        # A role that died without a word may be why another one failed, so it is looked at first.
+        for post in sorted(self._running, key=lambda post: post.failure is not None):
             if not post.is_running:  # it went down with a learner
                 continue
             is_dead = post.worker.exit_code is not None
