@@ -9,6 +9,8 @@ import pytest
 
 from tests.isolation import isolated
 from tests.runs import sets, wait_for
+from volley.errors import InputError
+from volley.launch.train import train
 
 # Google's build loads the library as TensorFlow is imported, unless TPU_LOAD_LIBRARY is 0.
 WATCHER = """
@@ -61,6 +63,12 @@ def test_only_a_new_learner_may_load_the_library(volley, launcher):
     lines = (volley.folder / "imports").read_text().splitlines()
     loaders = {pid: switch for pid, switch in map(json.loads, lines) if switch != "0"}
     assert loaders == {learner: None}
+
+
+def test_a_tpu_cannot_be_debugged(tmp_path):
+    layer = {"env": "CartPole-v1", "learner.device": "tpu"}
+    with pytest.raises(InputError, match="--debug runs eagerly"):
+        train([layer], str(tmp_path / "run"), None, started_at=0, debug=True, dry_run=False)
 
 
 def test_what_other_hosts_import_before_the_environment_is_set_is_free_of_tensorflow():

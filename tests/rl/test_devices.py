@@ -74,6 +74,16 @@ def test_a_hosts_learners_take_different_gpus_unless_a_scheduler_chose(cards, gp
     assert visible == list(expected)
 
 
+def test_two_learners_on_one_gpu_are_refused_before_the_start(cards, monkeypatch):
+    cards((8, 0))
+    # The trial runs here, where the cards are.
+    monkeypatch.setattr(preflight.runtime, "has_tensorflow_started", lambda: False)
+    monkeypatch.setattr(preflight.runtime, "start_tensorflow", lambda **_: None)
+    monkeypatch.setattr(preflight.forking, "call_in_child", lambda work, _seconds: work())
+    with pytest.raises(InputError, match=r"learner\.count is 2 .* the GPUs number 1"):
+        preflight.check(configure("CartPole-v1", learner__count=2), None, in_this_process=False)
+
+
 def test_learners_that_share_a_host_need_gpus_for_all(cards):
     cards((8, 0), (8, 0), (8, 0), (12, 0))
     devices.check_gpus_suffice("auto", 1, learners=3)

@@ -1,7 +1,6 @@
 """Starts a run's roles, restarts those that die or hang, and leaves none behind."""
 
 import dataclasses
-import math
 import signal
 import time
 from collections.abc import Sequence
@@ -65,8 +64,8 @@ class Supervisor:
         """Gives the summary. After a signal there may be none."""
         signal.signal(signal.SIGTSTP, self._pause)
         # A role that is a thread may hang with the GIL, which only the watching parent can see.
-        seconds = max(self._config.hang_seconds, self._config.compile_seconds)
-        watchdog = Watchdog(compile_seconds=math.inf if self._is_debug else seconds)
+        seconds = max(self._config.hang_seconds, self._job.control.contact_seconds)
+        watchdog = Watchdog(compile_seconds=seconds)
         with signals.deferred():
             try:
                 while not (self._is_finished or signals.received()):
