@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 from volley import files
 from volley.errors import InputError, unknown
 
+EDITED = "has changed since the launch, so its copy is read:"
+
 
 class Source(NamedTuple):
     """A module's `__file__` stays the original's, so that it still finds the data beside it."""
@@ -77,7 +79,7 @@ def file_read(module: str, original: str) -> Path:
 def describe_edits() -> Iterator[str]:
     for original, code in _SOURCES.values():
         if original != code and original.is_file() and _differ(original, code):
-            yield f"{original} has changed since the launch, so its copy is read: {code}"
+            yield f"{original} {EDITED} {code}"
 
 
 def users_modules() -> dict[str, str]:

@@ -108,6 +108,14 @@ def test_a_resume_keeps_what_the_run_began_with(tmp_path):
         assert configure([stored], None, None).config == config
 
 
+def test_the_sources_config_may_be_given_too_and_the_same_command_resumes(tmp_path):
+    layers = [RunDirectory(DQN).require_config(), {"init_from": str(DQN)}]
+    config = configure(layers, str(tmp_path), None).config
+    assert (config.agent.epsilon_steps, config.agent.warmup_steps) == (0, 300)
+    RunDirectory(tmp_path).write_config(dataclasses.asdict(config))
+    assert configure(layers, str(tmp_path), None).config == config
+
+
 def test_federating_starts_from_the_critics_too(tmp_path, capsys):
     clients = data.Clients(record_random(tmp_path / "a.parquet", "Pendulum-v1", episodes=1))
     settings = {"agent": "sac", "init_from": SAC, "agent.learning_rate": 0}

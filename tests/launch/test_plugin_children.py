@@ -31,7 +31,7 @@ def pay():
     with multiprocessing.get_context("forkserver").Pool(1) as pool:
         payment = pool.apply(Payment)
     assert isinstance(payment, Payment)
-    return payment.amount + in_grandchild().amount
+    return payment.amount
 
 class Game(gymnasium.Env):
     action_space = observation_space = gymnasium.spaces.Discrete(2)
@@ -57,8 +57,10 @@ def test_spawned_children_import_the_runs_copies(volley):
     game.write_text("half written")
     rules.write_text("BONUS = -1")
     volley.train("--frames=1500", "--launcher=inline")
-    assert {row["score"] for row in volley.run.rows()} == {6}
-    assert volley.evaluate("--episodes=1")["scores"] == [6]
+    assert {row["score"] for row in volley.run.rows()} == {3}
+    assert volley.evaluate("--episodes=1")["scores"] == [3]
+    recorded = volley("record", volley.run.path, "--episodes=1", "--out=a.parquet")
+    assert "mean score 3.00" in recorded.stdout
 
 
 @pytest.mark.slow

@@ -6,6 +6,8 @@ import shutil
 
 import pytest
 
+from tests.made_up_runs import STORED
+from tests.recordings import record_random
 from volley.errors import InputError
 from volley.launch import stored_runs
 from volley.launch.configure import configure
@@ -29,7 +31,7 @@ def store(path, trained_frames, score=50.0, **settings):
     (path / checkpoints.FOLDER).mkdir()
     name = f"frames-{trained_frames:013d}.npz"
     checkpoints.write(path / checkpoints.FOLDER / name, checkpoints.Checkpoint(tally, {}, {}, {}))
-    summary = {"frames": trained_frames, "episodes": 20, "mean_score": score}
+    summary = json.loads((STORED / "summary.json").read_text()) | {"frames": trained_frames}
     (path / "summary.json").write_text(json.dumps(summary))
     return str(path)
 
@@ -46,6 +48,15 @@ def test_a_budget_cannot_drop_below_what_was_trained(tmp_path, trained_frames):
 def test_a_budget_may_drop_to_a_point_that_lies_ahead(tmp_path):
     run = store(tmp_path / "run", 9000, frames="30k")
     assert configure([{"frames": "10k"}], run, None).config.frames == 10_000
+
+
+def test_epochs_cannot_drop_below_what_was_trained(tmp_path):
+    games = record_random(tmp_path / "games.parquet", "CartPole-v1")
+    config = configure([{"dataset": games, "dataset.epochs": 3}], None, None).config
+    run = store(tmp_path / "run", config.frames)
+    RunDirectory(run).write_config(dataclasses.asdict(config))
+    with pytest.raises(InputError, match=r"cannot drop .* \(dataset.epochs=2\)"):
+        configure([{"dataset.epochs": 2}], run, None)
 
 
 def test_a_stop_score_cannot_drop_below_what_was_reached(tmp_path):

@@ -27,6 +27,7 @@ _SHORTHANDS = {
 _DEFAULTS = {"agent.name": "ppo", "env.name": "pong", "preset": "fast"}
 # These choose the defaults of all the others.
 _SELECTORS = (*_DEFAULTS, "env.protocol")
+_RECIPE = ("agent.", "env.")
 # Budget, stop score, placement, logging and where the data lies.
 _FREE_ON_RESUME = (
     "frames",
@@ -53,13 +54,14 @@ def resolve(*layers: Layer, defaults: Layer | None = None) -> RunConfig:
     defaults = defaults or {}
     values: dict[str, Any] = {key: defaults.get(key, name) for key, name in _DEFAULTS.items()}
     former: Layer = {}
-    formers_owner = None
+    stored: RunConfig | None = None
     for layer in layers:
         if "format" in layer:  # a config.json, which says everything
-            config = _build(_DEFAULTS | _normalize(strip_header(layer)), ADDED_SETTINGS)
-            former = former_recipe(layer, config.flat())
-            values = _chosen(config, former)
-            formers_owner = config.agent.name, config.preset
+            if stored and stored.init_from:  # a resume, and the source had changed its defaults
+                defaults = {k: v for k, v in stored.flat().items() if k.startswith(_RECIPE)}
+            stored = _build(_DEFAULTS | _normalize(strip_header(layer)), ADDED_SETTINGS)
+            former = former_recipe(layer, stored.flat())
+            values = _chosen(stored, former)
             continue
         layer = _normalize(layer)
         if "env.name" in layer and layer["env.name"] not in GAMES:
@@ -70,7 +72,8 @@ def resolve(*layers: Layer, defaults: Layer | None = None) -> RunConfig:
             values.pop("dataset.epochs", None)
         values |= layer
     # Another algorithm or preset brings its own defaults.
-    is_same_recipe = (values["agent.name"], values["preset"]) == formers_owner
+    recipe = values["agent.name"], values["preset"]
+    is_same_recipe = stored and recipe == (stored.agent.name, stored.preset)
     return _build(values, {**former, **defaults} if is_same_recipe else defaults)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from volley import plugins
 from volley.errors import RunError
 from volley.launch import signals
 from volley.launch.display import describe_score, say
@@ -103,4 +104,5 @@ def _last_words(run: Path, status: int) -> str:
     lines = []
     with contextlib.suppress(OSError):
         lines = (run / RUN_LOG).read_text(errors="replace").strip().splitlines()
+    lines = [line for line in lines if plugins.EDITED not in line]
     return f"{lines[-1] if lines and status > 0 else f'status {status}'} (see {run / RUN_LOG})"
