@@ -57,7 +57,11 @@ class Installation:
 
     def __init__(self, wheel, shared, folder):
         self._wheel, self._venv, self.folder = wheel, shared / "venv", folder
-        self._variables = {"PYTHONPATH": "", "PYTHONPYCACHEPREFIX": str(shared / "bytecode")}
+        self._variables = {
+            "PYTHONPATH": "",
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(shared / "bytecode"),
+        }
 
     def __call__(self, program, *arguments, prefix=(), env=None, status=0):
         variables = os.environ | self._variables | (env or {})
