@@ -59,7 +59,9 @@ def test_a_run_learns_survives_a_crash_and_never_outlives_its_launcher(site, clu
         wait_for(lambda: not any(host.processes("--parcel") for host in site.hosts))
     assert run.summary["frames"] == run.saved_frames
 
+    starts = len(run.json("starts.json"))
     launcher = site.start(site.head, *command)
+    wait_for(lambda: len(run.json("starts.json")) > starts, seconds=300)
     run.await_progress()
     assert "Resuming from the checkpoint" in site.finish(launcher)
     assert "Joined the run" in (run.path / "logs/ssh-actor-1.log").read_text()

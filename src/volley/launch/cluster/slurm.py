@@ -21,11 +21,10 @@ _DEFAULT_MEMORY_GIB = 2.0  # of a role that names none, beside one that does
 # Restarts a role until the script ends. Status 2 is a refusal, which another try would not mend.
 _KEEP = """\
 keep() {
-    trap 'kill $role 2>/dev/null; exit' TERM
+    trap 'kill $(jobs -p) 2>/dev/null; exit' TERM
     while true; do
         "$@" &
-        role=$!
-        wait $role
+        wait $!
         case $? in 0 | 2) return ;; esac
         sleep 2
     done
