@@ -13,7 +13,7 @@ from unittest import mock
 import psutil
 
 from volley import extras
-from volley.errors import InputError
+from volley.errors import InputError, RunError
 from volley.launch import cores
 
 _OBJECT_STORE_BYTES = 2**28  # only names and small results pass through it
@@ -72,21 +72,29 @@ def _start() -> set[psutil.Process]:
     import ray
     from ray._private import node, ray_constants
 
-    others = set(psutil.Process().children(recursive=True))
+    others = _descendants()
     ray._raylet.Config.initialize("")  # reads the environment again, if Ray was imported earlier
     with (
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Even with no dashboard and no statistics, this process asks clouds' metadata servers.
         mock.patch.object(node.Node, "start_api_server"),
     ):
-        ray.init(
-            "local",
-            num_cpus=cores.allowed_cores(),
-            object_store_memory=_OBJECT_STORE_BYTES,
-            include_dashboard=False,
-            logging_level=logging.ERROR,
-        )
-    return set(psutil.Process().children(recursive=True)) - others
+        try:
+            ray.init(
+                "local",
+                num_cpus=cores.allowed_cores(),
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+            )
+        except Exception as error:  # Ray raises a bare one when a busy machine is too slow
+            with _guard(_descendants() - others):
+                raise RunError(f"Ray could not start on this machine: {error}") from error
+    return _descendants() - others
+
+
+def _descendants() -> set[psutil.Process]:
+    return set(psutil.Process().children(recursive=True))
 
 
 @contextlib.contextmanager

@@ -12,6 +12,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 RAY = f"RAY_USAGE_STATS_ENABLED=0 {Path(sys.executable).with_name('ray')} start"
 SMALL = "--num-cpus=2 --object-store-memory=100000000"
+# A node that must learn its agents' ports gives them 15 s, which a busy machine overruns.
+PORTS = "--dashboard-agent-grpc-port=7001 --metrics-export-port=7002 --runtime-env-agent-port=7003"
 
 
 def test_a_run_learns_on_two_nodes_and_what_dies_is_restarted(site):
@@ -20,10 +22,11 @@ def test_a_run_learns_on_two_nodes_and_what_dies_is_restarted(site):
         host.prefix += ["RAY_AUTH_MODE=token", f"RAY_AUTH_TOKEN={'5' * 64}"]
         host.shell("mkdir -p /tmp/ray && mount -t tmpfs own /tmp/ray")
     site.head.shell(
-        f"{RAY} --head --node-ip-address=10.77.0.1 --include-dashboard=false {SMALL} > ray.log 2>&1"
+        f"{RAY} --head --node-ip-address=10.77.0.1 --include-dashboard=false {SMALL} {PORTS} "
+        "> ray.log 2>&1"
     )
     site.left.shell(
-        f"{RAY} --address=10.77.0.1:6379 --node-ip-address=10.77.0.2 {SMALL} >> ray.log 2>&1"
+        f"{RAY} --address=10.77.0.1:6379 --node-ip-address=10.77.0.2 {SMALL} {PORTS} >> ray.log 2>&1"
     )
     cluster = site.cluster("""
         ray: {address: "10.77.0.1:6379"}
@@ -41,6 +44,13 @@ def test_a_run_learns_on_two_nodes_and_what_dies_is_restarted(site):
     run.await_progress()
     assert "Restarting the command of actor 1" in site.finish(launcher)
     wait_for(lambda: not any(host.processes("--parcel") for host in site.hosts))
+
+
+def test_an_instance_that_cannot_start_is_explained(site):
+    connect = "from volley.launch import ray_session; ray_session.connect(None).__enter__()"
+    line = f"RAY_TMPDIR=/dev/null {sys.executable} -c '{connect}' 2>&1"
+    assert "RunError: Ray could not start on this machine" in site.head.shell(line, check=False)
+    site.await_no_process()
 
 
 def test_ray_needs_no_cluster_file_and_a_signal_leaves_nothing(site):
