@@ -26,7 +26,8 @@ def test_a_run_learns_on_two_nodes_and_what_dies_is_restarted(site):
         "> ray.log 2>&1"
     )
     site.left.shell(
-        f"{RAY} --address=10.77.0.1:6379 --node-ip-address=10.77.0.2 {SMALL} {PORTS} >> ray.log 2>&1"
+        f"{RAY} --address=10.77.0.1:6379 --node-ip-address=10.77.0.2 {SMALL} {PORTS} "
+        ">> ray.log 2>&1"
     )
     cluster = site.cluster("""
         ray: {address: "10.77.0.1:6379"}

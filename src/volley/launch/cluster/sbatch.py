@@ -65,7 +65,6 @@ def script(
     own_flags: Sequence[str],
     lines: Sequence[str],
     main: str,
-    after_success: str | None = None,
 ) -> str:
     """Gives a script that runs `lines`, and lasts as long as the command `main`.
 
@@ -94,7 +93,6 @@ def script(
             *lines,
             f"{main} &",
             _AWAIT_MAIN,
-            *([f"[ $status != 0 ] || {after_success}"] if after_success else []),
             "exit $status\n",
         ]
     )
