@@ -79,6 +79,18 @@ def test_the_checks_before_a_sweep_show_the_environments_line(volley):
 
 
 @slow
+def test_ctrl_c_closes_the_environment(volley):
+    order(volley.folder, "stray in step", "wait in step")
+    process = volley.start("eval", *RANDOM)
+    wait_for(lambda: unruly.strays(volley.folder))
+    order(volley.folder, "stray in close")
+    os.killpg(process.pid, signal.SIGINT)
+    assert volley.finish(process, 128 + signal.SIGINT).stderr == ""
+    strays = unruly.strays(volley.folder)
+    assert len(strays) == 4 and all(map(is_gone, strays))
+
+
+@slow
 def test_a_pause_and_a_slow_reader_are_no_hang(volley):
     order(volley.folder, "stray in step", "wait in step")
     flags = "--episodes=300", "--out=-", *sets(launcher__hang_seconds=3)

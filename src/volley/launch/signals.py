@@ -15,6 +15,7 @@ _ECHO_SECONDS = 1.0
 _received: list[int] = []
 _deferrals: list[None] = []
 _raised_at: list[float] = []
+os.register_at_fork(after_in_child=_deferrals.clear)  # a fork does not watch for its parent
 
 
 def install() -> None:
