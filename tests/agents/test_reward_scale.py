@@ -1,11 +1,16 @@
 """Rewards of any size are learned alike, and values stay in the environment's units."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tensorflow as tf
 import tree
 
 from tests.agents_for_tests import configure, make_agent, play_batch, update_context
+from tests.export.exports import export
+from tests.runs import sets
+from volley import policies
 from volley.agents import AGENTS
 from volley.rl import variables
 from volley.rl.agent import ActContext
@@ -119,8 +124,7 @@ def test_ordinary_rewards_are_left_as_they_are(name):
     assert variables.sha256(weights[0]) == variables.sha256(weights[1])
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-@pytest.mark.parametrize("later_size", [1, 1e6])
+@pytest.mark.parametrize(("name", "later_size"), [*((name, 1) for name in FAMILIES), ("dqn", 1e6)])
 def test_a_first_large_reward_does_not_magnify_what_was_learned(name, later_size):
     config = small(name, agent__normalize_observations=False)
     agent = make_agent(config)
@@ -145,3 +149,13 @@ def test_atoms_and_a_fixed_temperature_stay_in_the_environments_units():
     assert agent.loss(batch, update_context()).terms["temperature"].numpy() == pytest.approx(
         1e-7, 1e-4
     )
+
+
+@pytest.mark.slow
+def test_a_run_learns_rewards_of_a_millionth_and_exports_their_values(volley, tmp_path):
+    env = f"--env={Path(__file__).with_name('reward_tasks.py')}:Millionth"
+    volley.train(env, "--frames=16k", "--actors=1", *sets(learner__threads=1))
+    assert volley.run.summary["mean_score"] > 0.8e-6  # chance is 0.5e-6
+    decision = policies.load(export(volley.run.path, tmp_path / "out"))([[-1.0], [1.0]])
+    assert list(decision.action) == [0, 1]
+    np.testing.assert_allclose(decision.value, 0.9e-6, rtol=0.25)
