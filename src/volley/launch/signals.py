@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 
 _PR_SET_PDEATHSIG = 1
-_ECHO_SECONDS = 1.0
+_ECHO_SECONDS = 3.0
 
 _received: list[int] = []
 _deferrals: list[None] = []

@@ -48,7 +48,8 @@ def read(path: Path) -> list[Reference]:
         rows.fieldnames = [_COLUMNS.get(name, name) for name in headings]
         for row in rows:
             source = row.get("source", "").split(":")[0] if path == _PUBLISHED else path.name
-            curves[(*_identity(row), source)].append(_point(row))
+            key = *_identity(row), source
+            curves[key].append(_point(row))
     except KeyError as error:
         needed = "variant, env, frames and score"
         raise InputError(f"{path} needs the columns {needed}, and lacks {error}") from error
