@@ -128,6 +128,8 @@ def play(policy: dict, model: Callable, env: Any, seed: int) -> Iterator[float]:
             chances = outputs["probabilities"].astype(np.float64)
             index = random.choice(len(chances), p=chances / chances.sum())
             action = policy["action"]["minimum"] + index
+        if "state_last_action" in state:
+            state["state_last_action"] = action
         observation, reward, is_terminal, is_truncated, info = env.step(action)
         is_first, is_over = False, is_terminal or is_truncated
         yield float(reward)

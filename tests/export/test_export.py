@@ -69,14 +69,15 @@ def own_outputs(agent, move):
     states = tree.flatten(getattr(result, "state", ()))
     outputs = {f"next_state_{index}": state for index, state in enumerate(states)}
     if hasattr(result, "q"):
+        q = agent.in_env_units(result.q)
         return outputs | {
-            "q_values": result.q,
-            "value": np.max(result.q, 1),
+            "q_values": q,
+            "value": np.max(q, 1),
             "action": np.argmax(result.q, 1) + agent.spec.action.minimum,
         }
     policy, value = (result, None) if isinstance(result, Categorical) else result[:2]
     if value is not None and value.shape.rank == 1:  # others give features there
-        outputs["value"] = value
+        outputs["value"] = value * getattr(agent, "reward_unit", 1)
     if isinstance(policy, Categorical):
         chances = tf.nn.softmax(policy.logits)
         return outputs | {

@@ -14,6 +14,7 @@ from volley.envs.specs import Nest
 from volley.rl.actor import Seat
 from volley.rl.agent import Agent
 from volley.rl.data.recording import Episode, Recording
+from volley.rl.networks.last_action import with_last_action
 from volley.rl.player import Move, Player, step_spec
 from volley.rl.replay.unrolls import join
 from volley.rl.watch import Watcher
@@ -111,7 +112,8 @@ class Follower(Player):
 
     def _decide(self) -> tuple[Move, Nest]:
         move, state = super()._decide() if self._needs_agent else (self.look(), self._state)
-        return move._replace(step=move.step._replace(action=self._playback.action)), state
+        step = move.step._replace(action=self._playback.action)
+        return move._replace(step=step), with_last_action(state, step.action)
 
 
 @contextlib.contextmanager

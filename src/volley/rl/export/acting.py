@@ -21,6 +21,7 @@ from volley.rl.networks.distributions import (
     EpsilonGreedy,
     noting_draws,
 )
+from volley.rl.networks.last_action import with_last_action
 from volley.rl.step import Step
 
 _NAMES = {kind: name for name, kind in DISTRIBUTIONS.items()}
@@ -51,6 +52,7 @@ def read_act(agent: Agent, inputs: dict[str, Nest], frames: int) -> Reading:
     for draw in draws:
         if _is_played(draw, action, agent.spec.action):
             offered = outputs | _outputs_of(draw.distribution, agent.spec.action)
+            offered["next_state"] = with_last_action(state, offered["action"])
             if not is_random(offered):
                 return Reading(offered, _NAMES[type(draw.distribution)], is_random(action))
     return Reading(outputs, None, False)

@@ -14,6 +14,7 @@ from volley.rl.data.inputs import Part
 from volley.rl.data.schema import read_header
 from volley.rl.export.episodes import Stretches, Tracker, stack_screens
 from volley.rl.export.manifest import Manifest, by_name
+from volley.rl.networks.last_action import has_last_action
 from volley.rl.variables import Arrays
 
 _BLOCK_BYTES = 2 * 2**20
@@ -24,6 +25,7 @@ class Block(NamedTuple):
     batch: pa.RecordBatch
     inputs: Arrays  # all but the state and the seed
     stretches: Stretches | None
+    played: np.ndarray | None  # the rows' own actions, for a policy that sees the last one
 
 
 def block_rows(manifest: Manifest) -> int:
@@ -51,6 +53,8 @@ class Observations:
                 if path[0] not in ("observation", "state", "seed", "is_first")
             },
         }
+        if has_last_action(manifest.initial_state) and "action" in part.schema.names:
+            self._fields["action"] = manifest.spec.action
         self._column_specs = {
             name: spec
             for field in self._fields.items()
@@ -92,7 +96,7 @@ class Observations:
             if self._has_screens:
                 depth = self._manifest.spec.observation.shape[0]
                 fields["observation"] = stack_screens(fields["observation"], stretches, depth)
-        return Block(batch, by_name(self._manifest.inputs, fields), stretches)
+        return Block(batch, by_name(self._manifest.inputs, fields), stretches, fields.get("action"))
 
     def _holds_single_screens(self) -> bool:
         """As in a recording. The size decides, because other tools drop its header."""

@@ -15,6 +15,7 @@ from volley.rl.agent import ActContext, Agent, Metrics, UpdateContext, Variables
 from volley.rl.export.distribution import ActionDistribution
 from volley.rl.export.manifest import DISTRIBUTIONS, SEED, Manifest, as_nests, by_name
 from volley.rl.networks.distributions import Distribution
+from volley.rl.networks.last_action import with_last_action
 from volley.rl.step import Batch, Step
 
 _OPTIONAL = ("state", "is_first")
@@ -132,7 +133,7 @@ class ExportedAgent(Agent):
         action, state = _action_and_state(manifest, outputs)
         if manifest.plays_samples and (choices := _distribution(manifest, outputs)):
             action = actions.from_choice(self.spec.action, choices.sample(context.seed))
-        return action, (), state
+        return action, (), with_last_action(state, action)
 
     def update(self, minibatch: Batch, context: UpdateContext) -> Metrics:
         raise InputError("an exported policy cannot be trained")

@@ -11,10 +11,10 @@ import pyarrow as pa
 from volley.errors import InputError
 from volley.rl.data import columns
 from volley.rl.data.inputs import Part
-from volley.rl.export.episodes import Stretches
 from volley.rl.export.manifest import SEED, Manifest, by_name
 from volley.rl.export.observations import Block, Observations, joined
 from volley.rl.export.policy import Policy
+from volley.rl.networks.last_action import LAST_ACTION
 from volley.rl.variables import Arrays
 
 _ANSWERS = ("action", "value", "probabilities", "q_values", "mean", "log_deviation")
@@ -47,8 +47,7 @@ def predict(
 
     def answer(block: Block, seed: int) -> pa.RecordBatch:
         if initial:
-            assert block.stretches
-            outputs = _run_in_order(policy, block.inputs, block.stretches, initial, seed)
+            outputs = _run_in_order(policy, block, initial, seed)
         else:
             outputs = _run(policy, block.inputs, [seed, 0])
         pairs = zip(kept, schema, strict=False)
@@ -88,10 +87,10 @@ def _run(policy: Policy, inputs: Arrays, seed: list[int]) -> Arrays:
     return policy.run(inputs)
 
 
-def _run_in_order(
-    policy: Policy, inputs: Arrays, stretches: Stretches, initial: Arrays, seed: int
-) -> Arrays:
+def _run_in_order(policy: Policy, block: Block, initial: Arrays, seed: int) -> Arrays:
     """Answers every episode's first row together, then every second row, and so on."""
+    _, inputs, stretches, played = block
+    assert stretches
     # Longest first, so that those which go on are always the front of the batch.
     episodes, rows_of = zip(
         *sorted(stretches.rows_of.items(), key=lambda pair: -len(pair[1])), strict=True
@@ -108,6 +107,8 @@ def _run_in_order(
         rows = np.array([each[turn] for each in rows_of[:going]])
         given = {n: x[rows] for n, x in inputs.items()} | {n: x[:going] for n, x in state.items()}
         outputs = _run(policy, given, [seed, turn])
+        if played is not None:
+            outputs[f"next_state_{LAST_ACTION}"] = played[rows]
         state = {name: outputs[f"next_{name}"] for name in initial}
         for name, array in outputs.items():
             results[name][rows] = array
