@@ -22,6 +22,7 @@ runtime.set_environment()
 
 import numpy as np
 import psutil
+import tensorflow as tf
 
 from volley import data
 from volley.launch import cores
@@ -34,6 +35,9 @@ from volley.rl.data.inputs import open_parts
 from volley.rl.data.outputs import Output
 from volley.rl.devices import choose_device
 from volley.rl.graphs import Traced
+from volley.rl.optimizers import optimizers_in
+from volley.rl.refresher import Refresher
+from volley.rl.strategies import Spread
 from volley.rl.watch import Watcher
 
 BATCH_SIZE = 128
@@ -66,10 +70,13 @@ def training_rate(name: str, path: Path, threads: int, repeats: int) -> float:
     batch = next(minibatches(recording, experience, np.random.default_rng(0)))
     context = UpdateContext(np.float32(0), np.array([1, 2]))
     update = Traced(lambda batch, context: agent.update(agent.prepare(batch), context), Watcher())
+    on_host = Spread(tf.distribute.OneDeviceStrategy("/CPU:0"))
+    refresher = Refresher(optimizers_in(agent.state), on_host, Watcher())
 
     def train() -> int:
         for _ in range(20):
             update(batch, context)
+            refresher.count(1)
         return 20 * len(batch.importance)
 
     return per_second(train, repeats) / experience.samples_per_insert
