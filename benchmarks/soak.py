@@ -116,7 +116,8 @@ def rates_in_turns(young: Run, old: Run, seconds: float) -> tuple[float, float]:
     while sum(had_seconds.values()) < seconds:
         for run in (young, old):
             had_seconds[run] += run.advance(TURN_SECONDS)
-    return tuple((run.frames - frames_before[run]) / had_seconds[run] for run in (young, old))
+    rates = {run: (run.frames - frames) / had_seconds[run] for run, frames in frames_before.items()}
+    return rates[young], rates[old]
 
 
 def failures(readings: Sequence[Reading], rates: tuple[float, float]) -> list[str]:
