@@ -14,6 +14,7 @@ from volley.rl.agent import PRIORITY
 SMALL = {
     "preset": "published",
     "agent__network": "small",
+    "agent__normalize_observations": False,  # or `prepare` would change the values
     "agent__envs": 4,
     "agent__hidden_units": 16,
     "agent__lstm_units": 8,
@@ -96,7 +97,7 @@ def test_impala_sees_the_last_action_and_reward_of_its_own_episode(env):
     other_actions = (steps.action + 1) % 2
     assert not rows_changed(action=other_actions)[0].any()
     assert not rows_changed(action=other_actions)[is_first].any()
-    assert rows_changed(action=other_actions).any()
+    assert rows_changed(action=other_actions)[1:][~is_first[1:]].mean() > 0.9
 
 
 class OwnNetwork(vx.Impala):
