@@ -71,7 +71,7 @@ def serve(config: RunConfig, shard: Endpoint, control: Endpoint, actor: Pipe) ->
     agent, experience = build_agent(config, probe_spec(config.env)), config.agent.experience
     tables = Tables.of(agent)
     server = TableServer(shard, tables.served)
-    board = ControlServer(control, agent.policy, experience.lag_rounds)
+    board = ControlServer(control, agent.published_variables, experience.lag_rounds)
     batches = BatchSource(server, tables.queue, experience, generation=0)
     sampler = tables.replay and Sampler(server, tables.replay, experience.call_windows)
     version, earned_samples = 0, 0.0
@@ -98,7 +98,7 @@ def totals(config: RunConfig, shard: Endpoint, control: Endpoint, learner: Pipe)
     envs = make_envs(config.env, range(experience.slots))
     agent = build_agent(config, envs.spec, is_blank=True)
     tables = Tables.of(agent)
-    weights = ControlClient(control, agent.policy, experience.lag_rounds, watcher)
+    weights = ControlClient(control, agent.published_variables, experience.lag_rounds, watcher)
     connection = Connection(shard, tables.served, watcher)
     player = Player(agent, envs, range(envs.size), 1, watcher)
     writer = tables.replay and WindowWriter(agent, tables.replay, [connection] * envs.size, watcher)

@@ -97,6 +97,25 @@ def make_env(settings: dict[str, Any]) -> Any:
     return gymnasium.wrappers.TimeLimit(env, settings["max_episode_frames"])
 
 
+def load_statistics(env: Any, statistics: list[dict]) -> Any:
+    """Freezes Gymnasium's normalising wrappers. Gives what counts the score, if one hides it."""
+    from gymnasium import wrappers
+
+    scorer = None
+    for moments in statistics:  # outermost first
+        while not getattr(env, "update_running_mean", False):
+            env = env.env
+        scales_rewards = isinstance(env, wrappers.NormalizeReward)
+        running = env.return_rms if scales_rewards else env.obs_rms
+        if moments["count"]:
+            running.mean, running.var = np.float32(moments["mean"]), np.float32(moments["variance"])
+            env.update_running_mean = False
+        if scales_rewards:
+            scorer = env.env = wrappers.RecordEpisodeStatistics(env.env, stats_key="unscaled")
+        env = env.env
+    return scorer
+
+
 def play(policy: dict, model: Callable, env: Any, seed: int) -> Iterator[float]:
     """Yields the rewards of one game."""
     random = np.random.default_rng(seed)
@@ -155,8 +174,10 @@ def main() -> None:
         parser.error("this needs tensorflow, or onnxruntime and an export made with --onnx")
     model = load_model(options.folder, runtime)
     env = make_env(policy["env"] | ({"name": options.env} if options.env else {}))
+    scorer = load_statistics(env, policy.get("statistics", []))
     for game in range(options.episodes):
-        print(f"game {game + 1}: {sum(play(policy, model, env, options.seed + game)):g}")
+        score = sum(play(policy, model, env, options.seed + game))
+        print(f"game {game + 1}: {scorer.episode_returns if scorer else score:g}")
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def make_agent(config, precision="float32", pieces=1):
 def load_agent(run):
     config = resolve(RunDirectory(run.path).require_config())
     agent = make_agent(config)
-    variables.write(agent.policy, checkpoints.read(run.checkpoints[-1]).policy)
+    variables.write(agent.published_variables, checkpoints.read(run.checkpoints[-1]).policy)
     return agent
 
 

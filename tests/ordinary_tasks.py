@@ -42,6 +42,11 @@ class GlobalRandom(Sign):
         return np.float32([*self.layout, np.random.random(), random.random(), sampled])
 
 
+class PaysAtRandom(Sign):
+    def pay(self, action):
+        return np.random.random()
+
+
 class Prices(Sign):
     def show(self):
         return super().show() + np.float32([100, 10_000, 0])

@@ -49,7 +49,7 @@ class AtariEnvs(BatchedEnv):
         self._lives = info["lives"]
         if self._twin:
             self._screen = self._twin.step(action[:1])[0]
-        return Outcome(observation, reward, is_terminal, is_truncated, life_lost)
+        return Outcome(observation, reward, reward, is_terminal, is_truncated, life_lost)
 
     def render(self) -> np.ndarray:
         return self._screen[0, 0]

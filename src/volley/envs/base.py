@@ -10,6 +10,7 @@ import numpy as np
 from volley.envs import specs
 from volley.envs.config import EnvConfig
 from volley.envs.specs import Nest
+from volley.envs.statistics import Moments, Statistics
 
 _NESTS = ("observation", "action")
 
@@ -24,14 +25,23 @@ class EnvSpec:
     # True if the observation's first axis holds the latest screens, oldest first, with zeros
     # for the time before the episode began.
     is_frame_stack: bool = False
+    # Those by which the environment normalises. While a count is 0, each slot goes by its own.
+    statistics: Statistics = dataclasses.field(default=(), compare=False)
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {name: specs.to_json(getattr(self, name)) for name in _NESTS}
+        nests = {name: specs.to_json(getattr(self, name)) for name in _NESTS}
+        statistics = [
+            {name: array.tolist() for name, array in moments._asdict().items()}
+            for moments in self.statistics
+        ]
+        return vars(self) | nests | {"statistics": statistics}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "EnvSpec":
         observation, action = (specs.from_json(data[name]) for name in _NESTS)
-        return cls(observation, action, int(data["frames_per_step"]), data["is_frame_stack"])
+        statistics = tuple(Moments.of(**moments) for moments in data.get("statistics", ()))
+        frames_per_step = int(data["frames_per_step"])
+        return cls(observation, action, frames_per_step, data["is_frame_stack"], statistics)
 
 
 class TimeStep(NamedTuple):
@@ -56,6 +66,7 @@ class Outcome(NamedTuple):
 
     observation: Nest
     reward: np.ndarray
+    score: np.ndarray  # the reward before any wrapper normalised it
     is_terminal: np.ndarray
     is_truncated: np.ndarray
     life_lost: np.ndarray
@@ -100,10 +111,18 @@ class BatchedEnv(abc.ABC):
             is_terminal=outcome.is_terminal,
             is_truncated=outcome.is_truncated & ~outcome.is_terminal,
             life_lost=outcome.life_lost,
-            episode_return=np.where(restarts, 0.0, self._latest.episode_return + outcome.reward),
+            episode_return=np.where(restarts, 0.0, self._latest.episode_return + outcome.score),
             episode_steps=np.where(restarts, 0, self._latest.episode_steps + 1),
         )
         return self._latest
+
+    def take_statistics(self) -> Statistics:
+        """Gives each slot's moments of what it has normalised since the last call."""
+        return ()
+
+    def load_statistics(self, statistics: Statistics, freezes: bool) -> None:
+        """Has every slot normalise by these from now on."""
+        self.spec = dataclasses.replace(self.spec, statistics=statistics)
 
     @abc.abstractmethod
     def _reset(self) -> Nest:

@@ -15,6 +15,7 @@ from volley.envs import specs
 from volley.envs.base import BatchedEnv, EnvSpec, Outcome
 from volley.envs.config import EnvConfig
 from volley.envs.specs import ArraySpec, Nest
+from volley.envs.statistics import NormalizingWrappers, Statistics
 from volley.errors import InputError
 from volley.seeds import derive
 
@@ -29,8 +30,21 @@ class GymEnvs(BatchedEnv):
         with _global_generators_kept():
             _seed_global_generators(derive(self._seeds[0], _MAKING))
             self._envs = [_make(config, renders and slot == 0) for slot in range(self.size)]
-        observation, action = self._envs[0].observation_space, self._envs[0].action_space
-        self.spec = EnvSpec(*(_to_spec(s, config.largest_bound) for s in (observation, action)))
+        self._wrappers = [NormalizingWrappers(env, config.keep_statistics) for env in self._envs]
+        self.spec = EnvSpec(
+            observation=_to_spec(self._envs[0].observation_space, config.largest_bound),
+            action=_to_spec(self._envs[0].action_space, config.largest_bound),
+            statistics=self._wrappers[0].take(),
+        )
+
+    def take_statistics(self) -> Statistics:
+        by_slot = [wrappers.take() for wrappers in self._wrappers]
+        return tree.map_structure(lambda *leaves: np.stack(leaves), *by_slot)
+
+    def load_statistics(self, statistics: Statistics, freezes: bool) -> None:
+        super().load_statistics(statistics, freezes)
+        for wrappers in self._wrappers:
+            wrappers.load(statistics, freezes)
 
     def _reset(self) -> Nest:
         _seed_global_generators(derive(self._seeds[0], _PLAYING))
@@ -43,23 +57,27 @@ class GymEnvs(BatchedEnv):
 
     def _step(self, action: Nest, restarts: np.ndarray) -> Outcome:
         results = [self._play(slot, action, restart) for slot, restart in enumerate(restarts)]
-        observations, rewards, terminals, truncations = zip(*results, strict=True)
+        observations, rewards, scores, terminals, truncations = zip(*results, strict=True)
         return Outcome(
             observation=self._stack(observations),
             reward=np.array(rewards, np.float64),
+            score=np.array(scores, np.float64),
             is_terminal=np.array(terminals, bool),
             is_truncated=np.array(truncations, bool),
             life_lost=np.zeros(self.size, bool),
         )
 
-    def _play(self, slot: int, action: Nest, restarts: bool) -> tuple[Nest, float, bool, bool]:
+    def _play(self, slot: int, action: Nest, restarts: bool) -> tuple:
+        """Gives one slot's row of an `Outcome`, up to its flags."""
         env = self._envs[slot]
         if restarts:
-            return self._taken(env.reset()[0]), 0.0, False, False
+            return self._taken(env.reset()[0]), 0.0, 0.0, False, False
         # A copy, because an environment may change its action in place.
         own = tree.map_structure(lambda leaf: leaf[slot].copy(), action)
         observation, reward, is_terminal, is_truncated = env.step(own)[:4]
-        return self._taken(observation), np.asarray(reward).item(), is_terminal, is_truncated
+        reward, unscaled = np.asarray(reward).item(), self._wrappers[slot].unscaled_reward
+        score = reward if unscaled is None else unscaled
+        return self._taken(observation), reward, score, is_terminal, is_truncated
 
     def _taken(self, observation: Nest) -> Nest:
         """Copies it at once, because the next slot may draw into the same buffer."""

@@ -48,7 +48,8 @@ def federate(
     config = resolve(*layers, defaults=init_from.defaults(layers))
     spec = probe_spec(config.env)
     config.agent.check(spec)
-    offline.open_recording(config, spec, clients.pooled)  # refuses clients of other games
+    # It refuses clients of other games.
+    spec = offline.open_recording(config, spec, clients.pooled).spec
     recordings = {client: Recording(clients[client], spec) for client in clients}
     agent = build_agent(config, spec)
     if config.init_from:
@@ -62,7 +63,7 @@ def federate(
             history.append(federation.round({c: recordings[c] for c in chosen}, done / rounds))
         steps = int(sum(metrics["examples"] for metrics in history))
         tally = Tally(steps * spec.frames_per_step, steps, learner_steps=federation.updates)
-        policy, state = variables.read(agent.policy), variables.read(agent.state)
+        policy, state = variables.read(agent.published_variables), variables.read(agent.state)
         RunDirectory(folder).write_config(config.flat())
         keeper = checkpoints.Keeper(folder, config.checkpoint, frames=0)
         keeper.save(checkpoints.Checkpoint(tally, {}, policy, state))

@@ -85,7 +85,7 @@ def load(agent: Agent, config: RunConfig) -> str:
     assert config.init_from
     checkpoint = _checkpoint_of(config.init_from)
     try:
-        variables.write(agent.policy, checkpoint.policy)
+        variables.write(agent.published_variables, checkpoint.policy)
     except SpecMismatchError as error:
         raise InputError(f"--init_from={config.init_from}: {error}") from error
     ours, theirs = config.flat(), _settings_of(config.init_from)

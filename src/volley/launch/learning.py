@@ -60,7 +60,9 @@ def _lead(job: Job, agent: Agent, spread: Spread, team: Team, link: Link) -> Non
         try:
             ledger = _open_ledger(job, agent, link)
             shard = _open_shard(job, agent, spread, team, link, servers, ledger.tally.frames)
-            control = ControlServer(job.control, agent.policy, config.agent.experience.lag_rounds)
+            control = ControlServer(
+                job.control, agent.published_variables, config.agent.experience.lag_rounds
+            )
             servers.callback(control.stop)
             learner = Learner(
                 shard,
@@ -127,7 +129,7 @@ def _open_shard(
     """Every learner starts from the chief's generation, frames, weights and state."""
     config, experience = job.config, agent.config.experience
     generation, frames = team.from_chief(np.array([job.generation, frames])).tolist()
-    for kept in (agent.policy, agent.state) if team.size > 1 else ():
+    for kept in (agent.published_variables, agent.state) if team.size > 1 else ():
         variables.write(kept, team.from_chief(variables.read(kept)))
 
     tables, endpoint = Tables.of(agent, team.size), job.replays[team.index]

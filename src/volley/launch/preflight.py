@@ -68,7 +68,7 @@ def try_agent(
         agent = build_agent(config, spec, is_blank=True)
     try:
         if weights is not None:
-            variables.write(agent.policy, weights)
+            variables.write(agent.published_variables, weights)
     except specs.SpecMismatchError as error:
         raise InputError(f"{source}: {error}") from error
     return agent
@@ -80,11 +80,13 @@ def check_inputs(config: RunConfig, spec: EnvSpec) -> Agent:
     return try_agent(config, spec, init_from.weights(config), f"--init_from={config.init_from}")
 
 
-def _check_dataset(config: RunConfig, spec: EnvSpec) -> None:
-    if config.dataset.path:
-        from volley.launch import offline
+def _check_dataset(config: RunConfig, spec: EnvSpec) -> EnvSpec:
+    """Gives the spec with the statistics that a dataset was recorded under."""
+    if not config.dataset.path:
+        return spec
+    from volley.launch import offline
 
-        offline.open_recording(config, spec)
+    return offline.open_recording(config, spec).spec
 
 
 def _check_devices(config: RunConfig, is_one_host: bool) -> None:
@@ -100,7 +102,7 @@ def check_beyond_devices(config: RunConfig, resumed: Path | None, is_one_host: b
     spec = probe_spec(config.env)
     config.agent.check(spec)
     memory_budget.check_rounds(config, spec)
-    _check_dataset(config, spec)
+    spec = _check_dataset(config, spec)
     # The learner gives the warnings.
     checkpoint = resumed and checkpoints.read_newest(resumed, warn=lambda _: None)
     weights = checkpoint.policy if checkpoint else init_from.weights(config)

@@ -9,6 +9,7 @@ from volley import files
 from volley.envs import specs
 from volley.envs.config import EnvConfig
 from volley.envs.factory import probe_spec
+from volley.envs.statistics import check_alike
 from volley.errors import InputError
 from volley.launch import plugin_copies, preflight, run_directory, runtime
 from volley.launch.resolve import Layer, check_env_only, resolve
@@ -82,6 +83,7 @@ def _env_of(policy: Policy, layers: Sequence[Layer]) -> EnvConfig:
         )
     except specs.SpecMismatchError as error:
         raise InputError(str(error)) from error
+    check_alike(policy.manifest.spec.statistics, spec.statistics, complaint)
     ours, theirs = specs.to_json(policy.action_spec), specs.to_json(spec.action)
     if ours != theirs:
         raise InputError(f"{complaint}: its action is {ours}, and the environment's {theirs}")

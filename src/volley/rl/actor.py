@@ -69,7 +69,9 @@ class Actor:
         self._watcher = watcher
         self._experience = agent.config.experience
         self._tables = Tables.of(agent, len(shards))
-        self._control = ControlClient(control, agent.policy, self._experience.lag_rounds, watcher)
+        self._control = ControlClient(
+            control, agent.published_variables, self._experience.lag_rounds, watcher
+        )
         self._shards = [Connection(shard, self._tables.served, watcher) for shard in shards]
         self._homes = [self._shards[slot % len(shards)] for slot in seat.slots]
         # Free unrolls go to each shard in turn, so that any one actor can keep all learners fed.
@@ -88,6 +90,7 @@ class Actor:
 
     def _play(self, first: Stamp) -> None:
         seat, generation = self._seat, first.generation
+        self._control.load(generation, first.version)  # a first observation needs the statistics
         with self._seat_player(first) as player:
             stopwatch = player.stopwatch
             windows = None
@@ -122,7 +125,7 @@ class Actor:
     def _play_round(
         self, player: Player, windows: WindowWriter | None, stamp: Stamp, round_: int
     ) -> None:
-        player.frames = stamp.frames
+        player.note_weights(stamp.frames)
         moves = [player.move() for _ in range(self._experience.length_steps)]
         next_move = player.look() if windows else player.peek()
         with player.stopwatch.timing("writing"):
@@ -130,12 +133,13 @@ class Actor:
                 Origin(stamp.generation, round_, slot, self._seat.index, stamp.version)
                 for slot in self._seat.slots
             ]
+            statistics = player.take_statistics()
             if windows:
                 windows.write(moves)
                 self._flush()  # the learner may sample them as soon as it has the unrolls
-                unrolls = pack_bare([*moves, next_move], origins)
+                unrolls = pack_bare([*moves, next_move], origins, statistics)
             else:
-                unrolls = pack([*moves, next_move], origins, self._agent.spec)
+                unrolls = pack([*moves, next_move], origins, self._agent.spec, statistics)
             for unroll in unrolls:
                 next(self._receivers).write(self._tables.queue, unroll)
 

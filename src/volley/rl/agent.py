@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
+from volley.rl.env_statistics import EnvStatistics
 from volley.rl.experience import Experience
 from volley.rl.step import Batch, Step
 
@@ -70,11 +71,17 @@ class Agent(abc.ABC):
         self.config = config
         self.spec = spec
         self.compute = compute
+        self.env_statistics = EnvStatistics(spec.statistics)
+
+    @property
+    def published_variables(self) -> Variables:
+        """What is published, saved and evaluated."""
+        return self.policy | self.env_statistics.variables
 
     @property
     @abc.abstractmethod
     def policy(self) -> Variables:
-        """All that acting needs, by name: what is published and evaluated."""
+        """All that `act` needs, by name."""
 
     @property
     @abc.abstractmethod

@@ -36,7 +36,9 @@ def run_evaluator(
     episodes: int,
 ) -> None:
     """Plays the newest weights whenever the run has passed a multiple of `every_frames`."""
-    client = ControlClient(control, agent.policy, agent.config.experience.lag_rounds, watcher)
+    client = ControlClient(
+        control, agent.published_variables, agent.config.experience.lag_rounds, watcher
+    )
     with contextlib.closing(client):
         played_frames = 0
 
@@ -46,7 +48,7 @@ def run_evaluator(
         while True:
             stamp = client.await_newest(is_due)
             stamp = client.load(stamp.generation, stamp.version)
-            played_frames, weights = stamp.frames, variables.read(agent.policy)
+            played_frames, weights = stamp.frames, variables.read(agent.published_variables)
             seed = seeds.derive(run_seed, seeds.Stream.EVALUATION, stamp.generation, stamp.frames)
             with watcher.patience():
                 envs = make_envs(slot_seeds(seed, episodes))

@@ -49,7 +49,7 @@ class Ledger:
         self.is_resumed = self._is_saved = resumed is not None
         self.tally = resumed.tally if resumed else Tally()
         if resumed:
-            variables.write(agent.policy, resumed.policy)
+            variables.write(agent.published_variables, resumed.policy)
             variables.write(agent.state, resumed.state)
         (directory / SUMMARY).unlink(missing_ok=True)
         lengths = resumed.record_lengths if resumed else {}
@@ -77,6 +77,7 @@ class Ledger:
         tally, now = self.tally, time.monotonic()
         frames_before = tally.frames
         endings = tally.count(batch, self._agent.spec.frames_per_step, self._is_offline)
+        self._agent.env_statistics.add(batch.statistics)
         self._spent_slots.update(batch.origin.slot[batch.steps.is_filler[-1]].tolist())
         rolled = rolls_over(self._agent.spec, batch.episode_return[:-1], batch.episode_return[1:])
         self._count_rollovers(int((rolled & ~batch.steps.is_first[1:]).sum()))
@@ -144,7 +145,10 @@ class Ledger:
 
     def save(self) -> None:
         with self._watcher.patience():
-            policy, state = variables.read(self._agent.policy), variables.read(self._agent.state)
+            policy, state = (
+                variables.read(self._agent.published_variables),
+                variables.read(self._agent.state),
+            )
             for name, array in (policy | state).items():
                 if not np.isfinite(array).all():
                     raise RunError(f"{name} is not finite; the last good checkpoint stays")
@@ -156,7 +160,7 @@ class Ledger:
         """Saves whatever is new, and writes and gives the summary."""
         if not self._is_saved:
             self.save()
-        weights_sha256 = variables.sha256(variables.read(self._agent.policy))
+        weights_sha256 = variables.sha256(variables.read(self._agent.published_variables))
         summary = self.figures() | {"weights_sha256": weights_sha256}
         summary |= {"dataset_ended": True} if self.has_dataset_ended else {}
         files.write_json(self._directory / SUMMARY, summary)

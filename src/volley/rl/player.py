@@ -10,6 +10,7 @@ import tree
 from volley.envs import specs
 from volley.envs.base import TimeStep
 from volley.envs.specs import ArraySpec, Nest
+from volley.envs.statistics import Statistics
 from volley.rl.agent import ActContext, Agent
 from volley.rl.graphs import Traced
 from volley.rl.step import Step
@@ -31,6 +32,10 @@ class Playable(Protocol):
     def reset(self) -> TimeStep: ...
 
     def step(self, action: Nest) -> TimeStep: ...
+
+    def take_statistics(self) -> Statistics: ...
+
+    def load_statistics(self, statistics: Statistics, freezes: bool) -> None: ...
 
 
 def step_spec(agent: Agent) -> tuple[Step, Nest]:
@@ -62,14 +67,24 @@ class Player:
 
         self._act: Callable[..., Nest] = Traced(act, watcher)
         self._envs = envs
+        self._statistics = agent.env_statistics
+        self._is_evaluation = is_evaluation
         self._watcher = watcher
         self._seed = seed
         self._decisions = 0
-        self.frames = frames  # of the weights in use
         self.stopwatch = Stopwatch()
         self._state = agent.initial_state(envs.size)
+        self.note_weights(frames)
         with watcher.patience():
             self.shown = envs.reset()
+
+    def note_weights(self, frames: int) -> None:
+        """Call it when the agent has new weights, with the frames that they were trained on."""
+        self._frames = frames
+        self._envs.load_statistics(self._statistics.read(), freezes=self._is_evaluation)
+
+    def take_statistics(self) -> Statistics:
+        return self._envs.take_statistics()
 
     def move(self) -> Move:
         """Answers what the environments show, and plays that answer."""
@@ -93,6 +108,6 @@ class Player:
             self._decisions += 1
             move = self.look()
             seed = np.array([self._seed, self._decisions], np.int64)
-            action, extras, state = self._act(move.step, move.state, seed, np.int64(self.frames))
+            action, extras, state = self._act(move.step, move.state, seed, np.int64(self._frames))
             action, extras = tree.map_structure(lambda x: x.numpy(), (action, extras))
         return move._replace(step=move.step._replace(action=action, extras=extras)), state

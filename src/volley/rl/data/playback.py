@@ -11,6 +11,7 @@ import tree
 from volley.envs import specs
 from volley.envs.base import EnvSpec, TimeStep
 from volley.envs.specs import Nest
+from volley.envs.statistics import Statistics
 from volley.rl.actor import Seat
 from volley.rl.agent import Agent
 from volley.rl.data.recording import Episode, Recording
@@ -56,6 +57,7 @@ class Playback:
         reward, score, steps = (np.zeros((), kind) for kind in (np.float32, np.float64, np.int64))
         shown = TimeStep(specs.zeros(spec.observation), reward, yes, no, yes, no, score, steps)
         self._filler = shown, specs.zeros(spec.action)
+        self._no_statistics = specs.zeros(specs.with_leading(specs.spec_of(spec.statistics), size))
         self._slots = [self._rows() for _ in range(size)]
 
     def reset(self) -> TimeStep:
@@ -64,6 +66,12 @@ class Playback:
     def step(self, action: Nest) -> TimeStep:
         shown, self.action = join([next(slot) for slot in self._slots], axis=0)
         return shown
+
+    def take_statistics(self) -> Statistics:
+        return self._no_statistics
+
+    def load_statistics(self, statistics: Statistics, freezes: bool) -> None:
+        """Recorded observations have been normalised already."""
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)

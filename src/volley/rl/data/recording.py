@@ -1,5 +1,6 @@
 """Recorded steps, checked and read back one whole episode at a time."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import tree
 
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, Nest
+from volley.envs.statistics import check_alike
 from volley.errors import InputError
 from volley.rl.data import checks, columns, datasets
 from volley.rl.data.inputs import Location, Part, open_parts
@@ -58,6 +60,9 @@ class Recording:
                 "environment's spec must be given"
             )
         self.spec = spec or known.spec
+        if self.spec.statistics and known.spec.statistics:  # which the observations went through
+            check_alike(self.spec.statistics, known.spec.statistics, self._parts[0].name)
+            self.spec = dataclasses.replace(self.spec, statistics=known.spec.statistics)
         self.env: dict[str, Any] = known.env
         extras = columns.named("extras", known.extras)
         has_extras = all(

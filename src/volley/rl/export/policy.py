@@ -3,12 +3,14 @@
 import secrets
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 import tensorflow as tf
 import tree
 
 from volley.envs import specs
 from volley.envs.specs import ArraySpec, Nest
+from volley.envs.statistics import NormalizingWrappers, check_alike
 from volley.errors import InputError
 from volley.rl import actions
 from volley.rl.agent import ActContext, Agent, Metrics, UpdateContext, Variables
@@ -41,6 +43,12 @@ class Policy:
         return tree.map_structure(
             lambda row: np.repeat(row[None], batch_size, 0), self.manifest.initial_state
         )
+
+    def load_statistics(self, env: gymnasium.Env) -> None:
+        """Freezes an environment's normalising wrappers at the statistics of training."""
+        wrappers, statistics = NormalizingWrappers(env), self.manifest.spec.statistics
+        check_alike(statistics, wrappers.take(), "this policy cannot play that environment")
+        wrappers.load(statistics, freezes=True)
 
     def __call__(self, observation: Nest = None, state: Nest = None, **fields: Any) -> Decision:
         """Answers one observation, or a batch. With no state, an episode begins."""

@@ -69,7 +69,8 @@ def trace(agent: Agent, env: EnvConfig, frames: int, warn: Callable[[str], None]
     function = tf.function(predict, autograph=False).get_concrete_function(**tensor_specs(inputs))
     _, distribution, plays_samples = traced.reading
     settings = dataclasses.asdict(env)
-    facts = settings, agent.spec, initial, inputs, traced.outputs, distribution, plays_samples
+    spec = dataclasses.replace(agent.spec, statistics=agent.env_statistics.read())
+    facts = settings, spec, initial, inputs, traced.outputs, distribution, plays_samples
     return Policy(Manifest(name, frames, *facts), function, agent)
 
 

@@ -1,6 +1,6 @@
 """Unrolls as table items: their signature, and packing them with every screen stored once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +10,14 @@ import tree
 from volley.envs import specs
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, Nest
+from volley.envs.statistics import Statistics
 from volley.rl.experience import Experience
 from volley.rl.player import Move
 from volley.rl.replay.screens import lead_rows, restack
 from volley.rl.replay.tables import RateLimit, TableSpec
 from volley.rl.step import Batch, Step
+
+_TIMED = ("steps", "episode_return", "episode_steps")
 
 
 class Origin(NamedTuple):
@@ -36,6 +39,7 @@ class Unroll(NamedTuple):
     steps: Step  # a frame stack's observation holds single screens here: see `unpack`
     episode_return: Any
     episode_steps: Any
+    statistics: Statistics = ()  # of what the slot's wrappers normalised on the way
 
 
 def unroll_table(
@@ -52,6 +56,7 @@ def unroll_table(
         steps=steps,
         episode_return=ArraySpec((rows,), np.float64),
         episode_steps=ArraySpec((rows,), np.int64),
+        statistics=specs.spec_of(spec.statistics),
     )
     capacity = max(experience.slots, experience.batch_unrolls) // shards
     return TableSpec(
@@ -64,7 +69,9 @@ def unroll_table(
     )
 
 
-def pack(moves: Sequence[Move], origins: Sequence[Origin], spec: EnvSpec) -> list[Unroll]:
+def pack(
+    moves: Sequence[Move], origins: Sequence[Origin], spec: EnvSpec, statistics: Statistics = ()
+) -> list[Unroll]:
     """Cuts a batch of environments' consecutive moves into one unroll for each slot."""
     observations = [move.step.observation for move in moves]
     if spec.is_frame_stack:
@@ -74,12 +81,15 @@ def pack(moves: Sequence[Move], origins: Sequence[Origin], spec: EnvSpec) -> lis
         observation = join(observations, axis=1)
     steps = join([move.step._replace(observation=()) for move in moves], axis=1)
     state = tree.map_structure(np.asarray, moves[0].state)
-    return _by_slot(moves, origins, state, steps._replace(observation=observation))
+    return _by_slot(moves, origins, state, steps._replace(observation=observation), statistics)
 
 
-def pack_bare(moves: Sequence[Move], origins: Sequence[Origin]) -> list[Unroll]:
+def pack_bare(
+    moves: Sequence[Move], origins: Sequence[Origin], statistics: Statistics = ()
+) -> list[Unroll]:
     """Like `pack`, with only what the records need."""
-    return _by_slot(moves, origins, (), join([bare(move.step) for move in moves], axis=1))
+    steps = join([bare(move.step) for move in moves], axis=1)
+    return _by_slot(moves, origins, (), steps, statistics)
 
 
 def bare(step: Step) -> Step:
@@ -87,10 +97,14 @@ def bare(step: Step) -> Step:
 
 
 def _by_slot(
-    moves: Sequence[Move], origins: Sequence[Origin], state: Nest, steps: Step
+    moves: Sequence[Move],
+    origins: Sequence[Origin],
+    state: Nest,
+    steps: Step,
+    statistics: Statistics,
 ) -> list[Unroll]:
     scores = join([(move.episode_return, move.episode_steps) for move in moves], axis=1)
-    all_slots = Unroll(Origin(*np.array(origins, np.int64).T), state, steps, *scores)
+    all_slots = Unroll(Origin(*np.array(origins, np.int64).T), state, steps, *scores, statistics)
     leaves = tree.flatten(all_slots)
     return [
         tree.unflatten_as(all_slots, [leaf[slot, ...] for leaf in leaves])
@@ -100,16 +114,19 @@ def _by_slot(
 
 def stack(unrolls: Sequence[Unroll]) -> Unroll:
     """Puts unrolls side by side, time-major."""
-    untimed = join([unroll[:2] for unroll in unrolls], axis=0)
-    timed = join([unroll[2:] for unroll in unrolls], axis=1)
-    return Unroll(*untimed, *timed)
+    return _along_batch_axis(np.stack, unrolls)
 
 
 def side_by_side(batches: Sequence[Unroll]) -> Unroll:
     """Makes one batch of several."""
-    untimed = tree.map_structure(lambda *x: np.concatenate(x, 0), *[each[:2] for each in batches])
-    timed = tree.map_structure(lambda *x: np.concatenate(x, 1), *[each[2:] for each in batches])
-    return Unroll(*untimed, *timed)
+    return _along_batch_axis(np.concatenate, batches)
+
+
+def _along_batch_axis(combine: Callable[..., np.ndarray], unrolls: Sequence[Unroll]) -> Unroll:
+    axes = [int(name in _TIMED) for name in Unroll._fields]
+    return Unroll(
+        *(join(parts, axis, combine) for axis, *parts in zip(axes, *unrolls, strict=True))
+    )
 
 
 def unpack(packed: Batch, spec: EnvSpec) -> Batch:
@@ -123,7 +140,7 @@ def unpack(packed: Batch, spec: EnvSpec) -> Batch:
     return packed._replace(steps=packed.steps._replace(observation=observation))
 
 
-def join(nests: Sequence[Nest], axis: int) -> Nest:
-    """Stacks the leaves of like nests along a new axis."""
+def join(nests: Sequence[Nest], axis: int, combine: Callable[..., np.ndarray] = np.stack) -> Nest:
+    """Combines the leaves of like nests, by default along a new axis."""
     columns = zip(*map(tree.flatten, nests), strict=True)
-    return tree.unflatten_as(nests[0], [np.stack(column, axis) for column in columns])
+    return tree.unflatten_as(nests[0], [combine(column, axis) for column in columns])
