@@ -113,8 +113,9 @@ def test_folders_take_their_names_file_by_file(bucket):
     (bucket / "000002/tables.ckpt").unlink()  # as after a crash in the middle
     assert (snapshots.newest(warnings.append), len(warnings)) == (bucket / "000001", 1)
 
+    any_folder = files.FolderKind("a folder", Path.is_dir, lambda *_: True)
     for name in ("first", "second"):
-        with files.creating_folder(bucket / "export", overwrite=True) as folder:
+        with files.creating_folder(bucket / "export", True, any_folder) as folder:
             (folder / "inner").mkdir()
             (folder / "inner" / name).touch()
     assert [path.name for path in (bucket / "export/inner").iterdir()] == ["second"]
