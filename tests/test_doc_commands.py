@@ -17,7 +17,8 @@ from volley.launch import flags
 from volley.launch.resolve import resolve
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"  # has a test of its own, which shortens nothing
+PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/**/*.md")) - {TUTORIAL})]
 BRIEF_GAMES = sets(env__max_episode_frames=200)
 # Other tests give these what they need: hosts, accelerators, a cloud or a file of the reader's.
 NEEDS_MORE = re.compile(r"volley (role|job)|--cluster|--config")
@@ -68,6 +69,19 @@ def test_a_slip_in_a_command_would_be_found(slip):
         check(f"volley train {slip}", PAGES[0])
 
 
+def run(script, folder):
+    path = f"{Path(EXECUTABLE).parent}:{os.environ['PATH']}"
+    result = subprocess.run(
+        ["bash", "-e", "-o", "pipefail", "-c", script],
+        cwd=folder,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, f"{folder.name}: {script}\n{result.stderr}"
+    return result.stdout
+
+
 def shortened(words):
     match words[1]:
         case "train" if not any("dataset.epochs" in word for word in words):
@@ -90,8 +104,7 @@ def test_the_commands_run_on_small_budgets(volley):
     volley("train", "--frames=8000", *BRIEF_GAMES, f"--run_dir={start}/runs/pong")
     volley("export", start / "runs/pong", f"--out={start}/exports/pong")
     volley("record", start / "runs/pong", "--episodes=2", f"--out={start}/games.parquet")
-    path = f"{Path(EXECUTABLE).parent}:{os.environ['PATH']}"
-    for page in PAGES:
+    for page in filter(lines_of, PAGES):
         folder = shutil.copytree(start, volley.folder / page.stem)
         if page.stem in ("export", "studies"):  # these make their own
             shutil.rmtree(folder / {"export": "exports", "studies": "runs"}[page.stem])
@@ -99,11 +112,16 @@ def test_the_commands_run_on_small_budgets(volley):
             if NEEDS_MORE.search(line) or re.match(r"volley train(?!.*--run_dir)", line):
                 continue
             brief = " | ".join(shlex.join(shortened(words)) for words in commands_of(line))
-            result = subprocess.run(
-                ["bash", "-o", "pipefail", "-c", brief],
-                cwd=folder,
-                env=os.environ | {"PATH": path},
-                capture_output=True,
-                text=True,
-            )
-            assert result.returncode == 0, f"{page.name}: {line}\n{result.stderr}"
+            run(brief, folder)
+
+
+@pytest.mark.slow
+def test_the_tutorial_leads_to_an_agent_that_has_learned(tmp_path):
+    for code in blocks(TUTORIAL, "python"):
+        (tmp_path / re.match(r"# (\w+\.py)\n", code)[1]).write_text(code)
+    install, *commands = blocks(TUTORIAL, "sh")
+    assert install.startswith("sh scripts/install.sh\n")  # as `make` did for these tests
+    printed = "".join(run(command, tmp_path) for command in commands)
+    at_random, trained = map(float, re.findall(r"mean score +(\S+)", printed))
+    assert at_random < -0.5 and trained > 0.5  # a perfect player averages 0.82
+    assert printed.endswith("and earns 1.0\n")

@@ -6,6 +6,8 @@ import pytest
 import volley
 from volley import data, extend, policies
 from volley.agents import AGENTS
+from volley.launch.commands import eval as evaluate
+from volley.launch.commands import train
 from volley.launch.resolve import resolve
 
 ROOT = Path(__file__).parents[1]
@@ -54,6 +56,23 @@ def test_every_public_name_is_listed(module, page):
         name for name in module.__all__ if not re.search(rf"`(volley\.)?{name}[`(]", text)
     ] == []
     assert all(getattr(module, name) for name in module.__all__)
+
+
+def test_the_comparison_names_only_settings_and_flags_that_exist():
+    """A section whose heading names agents may have only the settings that all of those have."""
+    text = PAGES[ROOT / "docs/coming-from.md"]
+    settings = {agent: set(resolve({"agent": agent}).flat()) for agent in ("ppo", "dqn", "sac")}
+    named = set()
+    for section in text.split("\n## "):
+        heading = section.splitlines()[0].lower()
+        own = [keys for agent, keys in settings.items() if agent in heading]
+        known = set.intersection(*own) if own else set.union(*settings.values())
+        names = set(re.findall(r"[`=]([a-z]+\.(?!py|csv|jsonl|yaml)\w+)[`=]", section))
+        assert names - known == set(), heading
+        named |= names
+    assert {"agent.clip", "agent.warmup_updates", "evaluator.episodes"} < named
+    flags = {form.split("=")[0] for form in [*train.COMMAND.flags, *evaluate.COMMAND.flags]}
+    assert set(re.findall(r"--(\w+)", text)) - flags == set()
 
 
 def test_links_lead_to_files():
