@@ -12,7 +12,7 @@ CAN_TRAIN := .venv/.can-train
 CAN_TEST := .venv/.can-test
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal
 
-.PHONY: train test test-all lint install
+.PHONY: train test test-all lint docs install
 
 train: $(CAN_TRAIN)
 	$(BIN)/volley train --env="$$GAME" --frames="$$FRAMES" --run_dir="$$RUN_DIR" $(TRAIN_FLAGS)
@@ -29,6 +29,12 @@ lint: $(CAN_TEST)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The site has the repository's layout, so that a link works both there and on a Git host.
+docs: $(CAN_TEST)
+	mkdir -p build/pages
+	ln -sfr README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs examples build/pages
+	$(BIN)/mkdocs build
 
 install: $(CAN_TEST)
 
