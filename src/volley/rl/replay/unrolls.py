@@ -103,8 +103,9 @@ def _by_slot(
     steps: Step,
     statistics: Statistics,
 ) -> list[Unroll]:
-    scores = join([(move.episode_return, move.episode_steps) for move in moves], axis=1)
-    all_slots = Unroll(Origin(*np.array(origins, np.int64).T), state, steps, *scores, statistics)
+    returns, lengths = join([(move.episode_return, move.episode_steps) for move in moves], axis=1)
+    origin = Origin(*np.array(origins, np.int64).T)
+    all_slots = Unroll(origin, state, steps, returns, lengths, statistics)
     leaves = tree.flatten(all_slots)
     return [
         tree.unflatten_as(all_slots, [leaf[slot, ...] for leaf in leaves])
