@@ -1,6 +1,7 @@
 """One-step tasks with habits that ordinary environments have. The best score is 1, chance 0.5."""
 
 import random
+import threading
 
 import gymnasium
 import numpy as np
@@ -61,6 +62,13 @@ def normalized():
     env = wrappers.NormalizeObservation(Prices())
     env = wrappers.TransformObservation(env, lambda x: np.clip(x, -10, 10), env.observation_space)
     return wrappers.TransformReward(wrappers.NormalizeReward(env), lambda r: np.clip(r, -10, 10))
+
+
+def normalized_simulator():
+    """Holds something that cannot be copied, as a simulator's client does."""
+    env = Sign()
+    env.lock = threading.Lock()
+    return wrappers.NormalizeReward(env)
 
 
 class OutOfRange(Sign):

@@ -57,6 +57,12 @@ def test_slots_that_share_a_buffer_show_their_own_observations():
     np.testing.assert_array_equal(together, alone)
 
 
+def test_an_environment_that_cannot_be_copied_may_normalise_its_rewards():
+    envs = make_envs(config("normalized_simulator"), [1])
+    is_positive = envs.reset().observation[:, 0] > 0
+    assert envs.step(np.int32(is_positive)).episode_return.tolist() == [1]
+
+
 def test_a_value_outside_a_discrete_space_is_named():
     with pytest.raises(InputError, match="space at place: expected 0 to 1, got the value 2"):
         make_envs(config("OutOfRange"), [1]).reset()

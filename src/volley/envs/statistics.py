@@ -53,7 +53,8 @@ class NormalizingWrappers:
         self._running = list(map(_tap, self._wrappers))
         self.unscaled_reward: float | None = None  # of the last step, if a wrapper scales it
         if scalers := [each for each in self._wrappers if isinstance(each, NormalizeReward)]:
-            scalers[-1].env = TransformReward(scalers[-1].env, self._note_reward)
+            # Gymnasium deep-copies its arguments, and with a bound method the whole environment.
+            scalers[-1].env = TransformReward(scalers[-1].env, lambda r: self._note_reward(r))
 
     def take(self) -> Statistics:
         """Gives the moments of what the wrappers have seen since the last call."""
