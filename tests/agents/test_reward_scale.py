@@ -62,6 +62,17 @@ def values_of(agent, batch):
     return signed_parabolic(values) if agent.config.name == "r2d2" else values
 
 
+def unit_after(batches, terminates, start=0):
+    scale = RewardScale()
+    scale.unit.assign(start)
+    for rewards in batches:
+        time = np.arange(len(rewards) + 1)
+        is_last = time == len(rewards)
+        flags = time == 0, is_last, is_last & terminates, ()
+        scale.update(Step((), (), tf.constant([0, *rewards], tf.float32), *flags, ()))
+    return scale().numpy()
+
+
 @pytest.mark.parametrize(
     ("batches", "terminates", "unit"),
     [
@@ -78,13 +89,21 @@ def values_of(agent, batch):
     ],
 )
 def test_the_unit_is_one_unless_rewards_are_tiny_or_huge(batches, terminates, unit):
-    scale = RewardScale()
-    for rewards in batches:
-        time = np.arange(len(rewards) + 1)
-        is_last = time == len(rewards)
-        flags = time == 0, is_last, is_last & terminates, ()
-        scale.update(Step((), (), tf.constant([0, *rewards], tf.float32), *flags, ()))
-    assert scale().numpy() == pytest.approx(unit)
+    assert unit_after(batches, terminates) == pytest.approx(unit)
+
+
+@pytest.mark.parametrize(
+    ("inherited", "batches", "unit"),
+    [
+        (1e6, [[0, 0], [0, 1]], 1),
+        (1e6, [[0, 2e5], [0, 1]], 1e6),
+        (1, [[0, 1e-6]], 1e-6),
+        (1, [[0, 1e6]], 1e6),
+        (1, [[0, 0.1]], 1),
+    ],
+)
+def test_another_environments_unit_stays_if_the_first_rewards_fit_it(inherited, batches, unit):
+    assert unit_after(batches, terminates=True, start=-inherited) == pytest.approx(unit)
 
 
 @pytest.mark.parametrize("agent", LEARNERS)

@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 import tree
 
+from tests import ordinary_tasks
 from tests.agents_for_tests import make_agent, play_batch, play_unrolls, update_context
 from tests.recordings import record_random
 from volley import data
@@ -18,6 +19,7 @@ from volley.launch.resolve import resolve
 from volley.launch.run_directory import RunDirectory
 from volley.rl import checkpoints, variables
 from volley.rl.agent import ActContext
+from volley.rl.tally import Tally
 
 RELEASED = Path(__file__).parents[1] / "data/0.2.0"
 SAC, DQN = RELEASED / "sac", RELEASED / "sweep/dqn/CartPole-v1/seed-1"
@@ -43,7 +45,8 @@ def newest(run):
 def test_all_that_an_older_run_learned_comes_along_with_no_further_flag(source):
     _, agent, said = start_from(source)
     np.testing.assert_equal(variables.read(agent.policy), newest(source).policy)
-    np.testing.assert_equal(variables.read(agent.state), newest(source).state)
+    expected = newest(source).state | {"optimizer/steps": 1}
+    np.testing.assert_equal(variables.read(agent.state), expected)
     assert said.startswith(f"Loaded from {source} at ") and "New" not in said
 
 
@@ -56,6 +59,37 @@ def test_the_first_update_keeps_a_loaded_target():
     assert not np.allclose(target, critic, rtol=1e-3)
     expected = target + config.agent.target_share * (critic - target)
     np.testing.assert_allclose(agent.state["target/q_head/0/kernel"], expected, rtol=1e-5)
+
+
+def test_the_rate_warms_up_again():
+    config, agent, _ = start_from(SAC, **{"agent.warmup_updates": 20})
+    assert newest(SAC).state["optimizer/steps"] > 20
+    metrics = agent.update(agent.prepare(play_batch(config, agent)), update_context())
+    assert float(metrics["learning_rate"]) == pytest.approx(config.agent.learning_rate * 2 / 20)
+
+
+def test_another_environment_replaces_statistics_that_it_does_not_fit(tmp_path):
+    def prepare(config, agent, reward_size):
+        batch = play_batch(config, agent)
+        steps = batch.steps._replace(reward=batch.steps.reward * reward_size)
+        return agent.prepare(batch._replace(steps=steps)).steps
+
+    config = resolve({"env": f"{ordinary_tasks.__file__}:Sign"})
+    source = make_agent(config)
+    prepare(config, source, reward_size=1e6)
+    source.network.encoder.normalizers["0"].count.assign(1e6)
+    RunDirectory(tmp_path).write_config(config.flat())
+    learned = variables.read(source.policy), variables.read(source.state)
+    keeper = checkpoints.Keeper(tmp_path, config.checkpoint, frames=0)
+    keeper.save(checkpoints.Checkpoint(Tally(), {}, *learned))
+
+    config, agent, _ = start_from(tmp_path, env=f"{ordinary_tasks.__file__}:Prices")
+    assert agent.reward_unit == 1e6
+    steps = prepare(config, agent, reward_size=1)
+    assert np.max(steps.reward) == 1
+    inputs = agent.network.encoder.normalizers["0"](steps.observation)
+    np.testing.assert_allclose(np.std(inputs, 0), [1, 0, 0], atol=0.05)
+    np.testing.assert_allclose(np.mean(inputs, 0), 0, atol=0.05)  # the last row is missing
 
 
 def test_what_the_user_changes_is_new_and_is_named():

@@ -163,7 +163,7 @@ def test_init_from_takes_what_was_learned_and_counts_afresh(pong, volley):
         checkpoints.read(p) for p in (volley.run.checkpoints[0], source.checkpoints[-1])
     )
     np.testing.assert_equal(start.policy, trained.policy)
-    np.testing.assert_equal(start.state, trained.state)
+    np.testing.assert_equal(start.state, trained.state | {"optimizer/steps": 1})
     assert start.tally.frames == start.tally.learner_steps == 0
 
 

@@ -51,6 +51,15 @@ def test_nothing_is_clipped_before_the_first_update():
     assert normalizer(np.float32([[3, 500]])).numpy().tolist() == [[0.5, 500]]
 
 
+def test_another_environments_statistics_stay_for_the_numbers_that_fit_them():
+    normalizer = fitted(np.tile(NOISE, 2))
+    normalizer.count.assign(-1e6)
+    for offset in (100, 0):  # only the first batch is a test
+        normalizer.update(tf.constant(np.float32(NOISE / 5 + [1, offset])))
+    np.testing.assert_allclose(normalizer.mean, [0, 100], atol=0.1)
+    assert normalizer.variance[0].numpy() == pytest.approx(NOISE.var(), rel=0.01)
+
+
 def test_an_encoder_gives_the_same_features_in_any_units():
     features = []
     for values in (np.float32(NOISE), np.float32(NOISE * 1e3 + 5e4)):

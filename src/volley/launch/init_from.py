@@ -1,6 +1,7 @@
 """What `--init_from` takes from another run: what it learned, and the settings that go with it."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from volley.rl import checkpoints, variables
 from volley.rl.agent import Agent
 from volley.rl.checkpoints import Checkpoint
 from volley.rl.networks.encoder import EncoderConfig
+from volley.rl.optimizers import optimizers_in
 
 # The settings that give weights their shapes or their meaning.
 _OF_WEIGHTS = (
@@ -48,6 +50,8 @@ _DEPENDS_ON = {
     "optimizer": ("agent.name", "agent.optimizer"),
     "log_temperature": ("agent.temperature", "agent.tune_temperature"),
 }
+# Negated, they have a `Normalizer` and a `RewardScale` test what they hold against the next data.
+_OF_ENVIRONMENT = re.compile(r".*normalizers/\d+/count|reward_scale/unit")
 
 
 def defaults(layers: Sequence[Layer]) -> dict[str, Any]:
@@ -101,6 +105,13 @@ def load(agent: Agent, config: RunConfig) -> str:
         loaded = [name for name in loaded if name != "target"]
     for name in loaded:
         variables.write(parts[name], stored[name])
+    for optimizer in optimizers_in(agent.state):
+        # The rate warms up again. At 0 steps a loaded target would be overwritten.
+        optimizer.steps.assign(min(optimizer.steps.numpy(), 1))
+    if ours["env.name"] != theirs.get("env.name"):
+        for name, variable in (agent.policy | agent.state).items():
+            if _OF_ENVIRONMENT.fullmatch(name):
+                variable.assign(-abs(variable.numpy()))
     source = f"{config.init_from} at {checkpoint.tally.frames:,} frames"
     lists = {
         f"Loaded from {source}": ["policy", *loaded],

@@ -48,7 +48,7 @@ class ValueAgent(NetworkAgent):
         if self.reward_scale:
             before = self.reward_scale()
             self.reward_scale.update(batch.steps)
-            # The unit only falls when it is first set. Values are mostly noise until then.
+            # The unit only falls when it is set anew. Values in the old one meant little.
             self.shrink_values(tf.minimum(before / self.reward_scale(), 1.0))
         steps = self.scaled(batch.steps)
         state = with_inputs(batch.state, steps, self.spec.action)

@@ -15,6 +15,8 @@ class Normalizer(tf.Module):
     """Standardises unbounded numbers by their running mean and variance.
 
     Bounded ones are scaled to [-1, 1], from their bounds drawn in to where the data lies.
+    A negative `count` marks another environment's statistics. The next update replaces them for
+    each number whose values lie far outside them, since pooling would bury it for good.
     """
 
     def __init__(self, spec: ArraySpec) -> None:
@@ -35,7 +37,7 @@ class Normalizer(tf.Module):
         spread = tf.minimum(tf.sqrt(self.variance) * self._deviations, self._most_spread)
         spread = tf.where(spread > 0, spread, self._reach)
         shift = self._centre_shift * tf.clip_by_value(self._centre - self.mean, -spread, spread)
-        most = tf.where(self.count > 0, _MOST_SIZE, np.finfo(np.float32).max)
+        most = tf.where(tf.abs(self.count) > 0, _MOST_SIZE, np.finfo(np.float32).max)
         return tf.clip_by_value((self._as_rows(values) - self.mean - shift) / spread, -most, most)
 
     def update(self, values: tf.Tensor) -> None:
@@ -49,10 +51,13 @@ class Normalizer(tf.Module):
         mean = mean_of(numbers)
         mean += mean_of(numbers - mean)  # undoes the rounding, so that a constant has no variance
         variance = mean_of(tf.square(numbers - mean))
-        share, step = rows / self.count.assign_add(float(rows)), mean - self.mean
+        count, step = tf.abs(self.count) + rows, mean - self.mean
+        is_far = variance + step * step > _MOST_SIZE**2 * self.variance
+        share = tf.where((self.count < 0) & is_far, 1.0, rows / count)
         between = share * (1 - share) * step * step
         self.variance.assign((1 - share) * self.variance + share * variance + between)
         self.mean.assign(tf.where(share == 1, mean, self.mean + share * step))
+        self.count.assign(count)
 
     def _as_rows(self, values: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.cast(values, tf.float32), [-1, len(self._centre)])
