@@ -1,6 +1,7 @@
 """A run's directory after users, crashes and power cuts have been at it."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -14,7 +15,7 @@ from volley.errors import InputError
 from volley.launch.run_directory import RunDirectory
 from volley.rl import checkpoints
 from volley.rl.checkpoints import Checkpoint, CheckpointConfig, Keeper
-from volley.rl.record_files import EPISODES, EVALUATIONS, METRICS, events_name
+from volley.rl.record_files import EPISODES, EVALUATIONS, METRICS, events_name, read_games
 from volley.rl.records import Records
 from volley.rl.replay import ports, snapshots
 from volley.rl.replay.client import Endpoint
@@ -170,6 +171,55 @@ def test_resumes_from_damaged_records_leave_only_whole_lines(tmp_path, damage, k
     assert [json.loads(line)["frames"] for line in lines] == [*kept, 30]
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     assert [event.step for event in events.Scalars("loss")] == [*kept, 30]
+
+
+def resume_from_saved_games(folder, save):
+    """The checkpoint is at 20 frames, and the game at 25 came after it."""
+    first = Records(folder, {}, generation=0, frames=0)
+    add(first, 10, 20)
+    lengths = first.sync()
+    add(first, 25)
+    saved = save((folder / EPISODES).read_text())
+    (folder / EPISODES).write_bytes(saved)
+    add(Records(folder, lengths, 1, 20), 30)
+    return saved, [row.frames for row in read_games(folder / EPISODES)]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text).encode("utf-8-sig"),
+        lambda text: text.replace("\n", ",note\n").encode() + b",,,,,,\n\n",
+        lambda text: text[: text.index("\n25,")].encode(),
+    ],
+    ids=["windows", "mac", "quotes", "notes", "no last line end"],
+)
+def test_a_resume_keeps_the_games_that_a_spreadsheet_has_saved(tmp_path, save):
+    assert resume_from_saved_games(tmp_path, save)[1] == [10, 20, 30]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace(",", ";").encode(),
+        lambda text: re.sub(r",\w+\n", "\n", text).encode(),
+        lambda text: re.sub(r"(?m)^(\w+),(.*)", r"\2,\1", text).encode(),
+    ],
+    ids=["utf-16", "semicolons", "a column less", "another order"],
+)
+def test_games_that_new_rows_would_not_fit_are_set_aside(tmp_path, save):
+    saved, frames = resume_from_saved_games(tmp_path, save)
+    assert (tmp_path / "episodes.other.csv").read_bytes() == saved and frames == [30]
+
+
+def test_games_that_were_sorted_by_score_are_read_in_their_order(tmp_path):
+    header, *rows = (STORED / EPISODES).read_text().splitlines(keepends=True)
+    by_score = sorted(rows, key=lambda row: -float(row.split(",")[3]))
+    (tmp_path / EPISODES).write_text("".join([header, *by_score]))
+    assert read_games(tmp_path / EPISODES)[-100:] == read_games(STORED / EPISODES)[-100:]
 
 
 @pytest.mark.parametrize("text", [None, "", "[{", "\0" * 9, "[]", "{}", "[1]", '[{"run_id": 5}]'])

@@ -8,6 +8,7 @@ import csv
 import itertools
 import json
 import re
+import string
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -22,9 +23,11 @@ EPISODES, EVALUATIONS, METRICS, EVENTS = (
 )
 GAME_COLUMNS = ("frames", "wall_seconds", "actor", "score", "length_frames", "truncated")
 METRICS_START = b'{"frames": '
+LINE_ENDS = (b"\n", b"\r")
 
 _ROW_ENDS = ("0", "1")
-_FRAMES = re.compile(rb"(?:%b)?([0-9]{1,18})[,}]" % re.escape(METRICS_START))
+_FRAMES = re.compile(rb'(?:%b|")?([0-9]{1,18})[",}]' % re.escape(METRICS_START))
+_ALL_FIELDS = re.compile(rb'(?:[^,]+,){%d}"?[01]' % (len(GAME_COLUMNS) - 1))
 
 
 class GameRow(NamedTuple):
@@ -54,6 +57,11 @@ def frames_of(line: bytes) -> int | None:
     return int(match[1]) if match else None
 
 
+def is_whole(line: bytes) -> bool:
+    """A spreadsheet may save the last game without a line end."""
+    return b"\0" not in line and (line.endswith(LINE_ENDS) or bool(_ALL_FIELDS.match(line)))
+
+
 def read_metrics(path: Path, lines: Iterable[bytes]) -> Iterator[dict[str, float]]:
     for line in lines:
         glued = line[max(line.rfind(METRICS_START), 0) :]
@@ -67,21 +75,28 @@ def read_metrics(path: Path, lines: Iterable[bytes]) -> Iterator[dict[str, float
         yield metrics
 
 
-def read_games(path: Path) -> Iterator[GameRow]:
-    """Passes over torn rows, and the one row that was glued to each."""
-    rows, earlier_frames = itertools.chain(_rows(path), [None]), 0.0
-    for row, following in itertools.pairwise(rows):
-        # A row that was torn within its frames has lent those digits to the next.
-        if row and not (following and earlier_frames <= following.frames < row.frames):
-            earlier_frames = row.frames
-            yield row
+def read_games(path: Path) -> list[GameRow]:
+    """Gives the games in the order in which they ended, however a spreadsheet has sorted them.
+
+    It passes over torn rows, and the one row that was glued to each.
+    """
+    pairs = itertools.pairwise(itertools.chain(_rows(path), [None]))
+    rows = [row for row, following in pairs if row and not _has_extra_digits(row, following)]
+    return sorted(rows, key=lambda row: row.frames)
+
+
+def _has_extra_digits(row: GameRow, following: GameRow | None) -> bool:
+    """A row that was torn within its frames has lent those digits to the next."""
+    if following is None:
+        return False
+    return row.wall_seconds <= following.wall_seconds and row.frames > 2 * following.frames
 
 
 def _rows(path: Path) -> Iterator[GameRow]:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         columns = list(GAME_COLUMNS)  # a file that was emptied has no header
         for number, line in enumerate(file, start=1):
-            if "\0" in line or not line.endswith("\n") or not line.strip():
+            if not is_whole(line.encode()) or not line.strip(string.whitespace + ","):
                 continue
             try:
                 (fields,) = csv.reader([line])

@@ -1,10 +1,11 @@
 """The files that a run appends to: games, metrics and TensorBoard events."""
 
+import codecs
 import io
 import json
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
@@ -85,15 +86,19 @@ class Records:
     def _cut_lines(self, name: str, length: int, frames: int, warn: Callable[[str], None]) -> None:
         path = self._directory / name
         data = path.read_bytes() if path.exists() else b""
-        first_bytes = data[: len(_FIRST_BYTES[name])].partition(b"\0")[0]
-        if length == 0 and not _FIRST_BYTES[name].startswith(first_bytes):
-            warn(f"{path} is not this run's, and is now {set_aside(path, f'.other{path.suffix}')}")
+        lines = data.splitlines(keepends=True)
+        if lines and not _can_go_on(name, lines[0], is_counted=length > 0):
+            aside = set_aside(path, f".other{path.suffix}")
+            warn(f"Warning: {path} is not as a run writes it, and is now {aside.name}.")
             return
-        end = _end_of_kept_lines(data, length, frames)
+        kept = lines[: _count_kept(lines, frames)]
+        end = sum(map(len, kept))
         if end < length:
-            warn(f"Warning: {path} has lost lines that the checkpoint counts. The run goes on.")
+            warn(f"Warning: {path} has lost lines since the checkpoint, or was edited.")
         if path.exists():
             _cut(path, end)
+        if kept and not kept[-1].endswith(record_files.LINE_ENDS):
+            self._append(name, b"\n")
 
     def _add_event(self, event: Event) -> None:
         event.wall_time = time.time()
@@ -125,21 +130,30 @@ class Records:
                 raise
 
 
-def _end_of_kept_lines(data: bytes, length: int, frames: int) -> int:
-    """Drops the last lines that are torn, or from after the checkpoint.
+def _can_go_on(name: str, first_line: bytes, is_counted: bool) -> bool:
+    """Whether new lines fit the file, which a spreadsheet may have saved in its own way."""
+    ours, line = (
+        each.removeprefix(codecs.BOM_UTF8).replace(b'"', b"").rstrip()
+        for each in (_FIRST_BYTES[name], first_line)
+    )
+    is_torn = not record_files.is_whole(first_line) and ours.startswith(line.partition(b"\0")[0])
+    is_glued = is_counted and line.endswith((b",0", b",1", b"}"))  # by 0.2.0, behind a torn one
+    return line.startswith(ours) or is_torn or is_glued
 
-    `length` alone will not do: in a file that was once cut short or edited, it may lie anywhere.
+
+def _count_kept(lines: Sequence[bytes], frames: int) -> int:
+    """Leaves out the last lines that are torn, or from after the checkpoint.
+
+    The checkpoint's length will not do: in a file that was cut short or edited, it lies anywhere.
     """
-    end = data.rfind(b"\n") + 1
-    while end:
-        start = data.rfind(b"\n", 0, end - 1) + 1
-        line = data[start:end]
-        line_frames = record_files.frames_of(line)
-        is_later = end > length if line_frames is None else line_frames > frames
-        if not is_later and b"\0" not in line:
+    count = len(lines)
+    for index in reversed(range(count)):
+        line_frames = record_files.frames_of(lines[index])
+        if not record_files.is_whole(lines[index]) or (line_frames or 0) > frames:
+            count = index
+        elif line_frames is not None:
             break
-        end = start
-    return end
+    return count
 
 
 def _cut(path: Path, length: int) -> None:
