@@ -19,6 +19,9 @@ from volley.rl.replay.unrolls import Origin, pack, stack, unpack
 from volley.rl.step import Batch
 from volley.rl.watch import Watcher
 
+# With these, `prepare` leaves the network as it is.
+NO_INPUT_STATISTICS = {"agent__centre_images": False, "agent__normalize_observations": False}
+
 
 def configure(env, **settings):
     env = f"{TASKS}:{env}" if hasattr(tasks, env) else env

@@ -131,12 +131,13 @@ def test_output_is_never_overwritten_unasked_or_left_half_done(tmp_path, suffix)
 
 def test_a_folder_is_replaced_only_when_the_new_one_is_whole(tmp_path):
     path = tmp_path / "out"
+    kind = files.FolderKind("an output", lambda _: True, lambda _, inner: inner.name == "old")
     with files.creating_folder(path, overwrite=False) as folder:
         (folder / "old").touch()
-    with pytest.raises(KeyError), files.creating_folder(path, overwrite=True):
+    with pytest.raises(KeyError), files.creating_folder(path, True, kind):
         raise KeyError
     assert sorted(tmp_path.rglob("*")) == [path, path / "old"]
-    with files.creating_folder(path, overwrite=True) as folder:
+    with files.creating_folder(path, True, kind) as folder:
         (folder / "new").touch()
     assert sorted(tmp_path.rglob("*")) == [path, path / "new"]
 

@@ -5,7 +5,13 @@ import pytest
 import tensorflow as tf
 from pyarrow import parquet
 
-from tests.agents_for_tests import configure, make_agent, tensors, update_context
+from tests.agents_for_tests import (
+    NO_INPUT_STATISTICS,
+    configure,
+    make_agent,
+    tensors,
+    update_context,
+)
 from tests.recordings import record_random
 from volley import data
 from volley.errors import InputError
@@ -39,7 +45,7 @@ def with_sgd(agent):
 
 @pytest.mark.parametrize("name", ["bc", "dqn"])
 def test_one_full_batch_sgd_step_a_round_equals_training_on_the_pooled_data(folder, name):
-    settings = {"agent__minibatch_size": 1000, "agent__centre_images": False}
+    settings = {"agent__minibatch_size": 1000, **NO_INPUT_STATISTICS}
     config = configure("Nested", agent=name, agent__optimizer="adam", **settings)
     federated, pooled = with_sgd(make_agent(config)), with_sgd(make_agent(config))
     start = variables.read(pooled.policy)
