@@ -41,8 +41,6 @@ def evaluate(
         video.check_path(video_path, overwrite)
     watchdog, layers = allowances.split(source, layers)
     threads = cores.allowed_cores()
-    # One thread: a batch this small gains nothing from more, least of all beside a training run.
-    runtime.start_tensorflow(threads=1, uses_gpu=False)
     seed = seeds.derive(seed, seeds.Stream.EVALUATION)
     with runtime.output_to_stderr(), contextlib.ExitStack() as stack:
         with watchdog.patience():

@@ -29,6 +29,8 @@ def run(parsed: flags.Parsed) -> None:
         runtime.import_tensorflow()
         from volley.launch.evaluate import evaluate
 
+        # One thread: a batch this small gains nothing from more, least of all beside training.
+        runtime.start_tensorflow(threads=1, uses_gpu=False)
         evaluate(
             parsed["operand"],
             layers,
