@@ -19,7 +19,7 @@ from volley.rl.replay.unrolls import Origin, pack, stack, unpack
 from volley.rl.step import Batch
 from volley.rl.watch import Watcher
 
-# With these, `prepare` leaves the network as it is.
+# With these, `prepare` leaves the encoder as it is.
 NO_INPUT_STATISTICS = {"agent__centre_images": False, "agent__normalize_observations": False}
 
 

@@ -46,6 +46,7 @@ def with_sgd(agent):
 @pytest.mark.parametrize("name", ["bc", "dqn"])
 def test_one_full_batch_sgd_step_a_round_equals_training_on_the_pooled_data(folder, name):
     settings = {"agent__minibatch_size": 1000, **NO_INPUT_STATISTICS}
+    settings |= {"agent__scale_rewards": False} if name == "dqn" else {}
     config = configure("Nested", agent=name, agent__optimizer="adam", **settings)
     federated, pooled = with_sgd(make_agent(config)), with_sgd(make_agent(config))
     start = variables.read(pooled.policy)
@@ -66,6 +67,17 @@ def test_one_full_batch_sgd_step_a_round_equals_training_on_the_pooled_data(fold
             error = abs(federated.policy[key].numpy() - variable.numpy()).max()
             rounding = 1e-6 * abs(start[key]).max()
             assert error <= 1e-3 * abs(change).max() + rounding, key
+
+
+def test_input_statistics_are_those_of_the_pooled_data(folder):
+    agent = make_agent(configure("Nested", agent="bc", agent__minibatch_size=1000))
+    clients = data.Clients(folder, by="file")
+    Federation(agent, seed=0).round({c: data.Recording(clients[c]) for c in clients}, progress=0)
+    everything = data.Recording(clients.pooled)
+    (batch,) = minibatches(everything, agent.config.experience, np.random.default_rng(0))
+    seen, normalizer = batch.steps.observation["a/b"], agent.network.encoder.normalizers["0"]
+    np.testing.assert_allclose(normalizer.mean, seen.mean((0, 1)), atol=1e-5)
+    np.testing.assert_allclose(normalizer.variance, seen.var((0, 1)), rtol=1e-4)
 
 
 def test_minibatches_hold_every_transition_once_with_its_return(folder):

@@ -24,8 +24,9 @@ from volley.rl.watch import Watcher
 class Federation:
     """Clients take turns on one agent, each from the same weights, which are then averaged.
 
-    The policy and the trainable part of the state, such as a critic, are shared. The rest is the
-    optimiser's and stays with each client: an average of SOAP's bases would be no basis.
+    What is trained, a critic too, is averaged. Running statistics pass from client to
+    client, and so cover all. The rest of the state is the optimiser's and stays with each client:
+    an average of SOAP's bases would be no basis.
     """
 
     def __init__(self, agent: Agent, seed: int) -> None:
@@ -39,8 +40,12 @@ class Federation:
             raise InputError("federating averages over clients, so agent.average_updates must be 1")
         self._agent, self._experience = agent, experience
         self._generator = np.random.default_rng(seed)
-        self._shared = agent.policy | {n: v for n, v in agent.state.items() if v.trainable}
-        self._private = {n: v for n, v in agent.state.items() if not v.trainable}
+        self._shared = {n: v for n, v in (agent.policy | agent.state).items() if v.trainable}
+        self._private = {
+            name: variable
+            for name, variable in agent.state.items()
+            if not (variable.trainable or name.startswith("extensions/"))
+        }
         self._fresh = variables.read(self._private)
         self._kept: dict[ClientId, variables.Arrays] = {}
         self._traced_update = Traced(self._update, Watcher())
