@@ -161,7 +161,8 @@ def test_a_first_large_reward_does_not_magnify_what_was_learned(name, later_size
 
 
 def test_atoms_and_a_fixed_temperature_stay_in_the_environments_units():
-    assert make_agent(small("rainbow", agent__head="categorical")).reward_scale is None
+    assert "reward_scale/unit" in make_agent(small("rainbow")).policy
+    assert "reward_scale/unit" not in make_agent(small("rainbow", agent__head="categorical")).policy
     config = small("sac", agent__tune_temperature=False, agent__temperature=1e-7)
     agent = make_agent(config)
     batch = agent.prepare(with_largest_reward(play_batch(config, agent), 1e-6))

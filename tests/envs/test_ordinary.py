@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+from gymnasium.wrappers import NormalizeObservation
 
 from tests import ordinary_tasks
 from volley.envs import specs
@@ -14,6 +15,7 @@ from volley.envs.config import EnvConfig
 from volley.envs.factory import make_envs, probe_spec
 from volley.envs.games import random_play
 from volley.envs.specs import ArraySpec
+from volley.envs.statistics import Moments, NormalizingWrappers
 from volley.errors import InputError
 
 
@@ -61,6 +63,16 @@ def test_an_environment_that_cannot_be_copied_may_normalise_its_rewards():
     envs = make_envs(config("normalized_simulator"), [1])
     is_positive = envs.reset().observation[:, 0] > 0
     assert envs.step(np.int32(is_positive)).episode_return.tolist() == [1]
+
+
+def test_a_wrapper_takes_statistics_again_unless_its_author_froze_it():
+    env, frozen = (NormalizeObservation(ordinary_tasks.Prices()) for _ in range(2))
+    frozen.update_running_mean = False
+    assert NormalizingWrappers(frozen).take() == ()
+    for level in (9_000, 9_990):
+        moments = Moments.of(1, [0, level, 0], [1, 25, 1])
+        NormalizingWrappers(env).load((moments,), freezes=True)
+        assert env.reset()[0][1] == pytest.approx((10_000 - level) / 5)
 
 
 def test_a_value_outside_a_discrete_space_is_named():

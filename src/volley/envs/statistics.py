@@ -49,7 +49,7 @@ class NormalizingWrappers:
 
     def __init__(self, env: gymnasium.Env, is_wanted: bool = True) -> None:
         found = _normalizing(env) if is_wanted else ()
-        self._wrappers = [each for each in found if each.update_running_mean]
+        self._wrappers = [each for each in found if not _is_frozen_by_author(each)]
         self._running = list(map(_tap, self._wrappers))
         self.unscaled_reward: float | None = None  # of the last step, if a wrapper scales it
         if scalers := [each for each in self._wrappers if isinstance(each, NormalizeReward)]:
@@ -96,7 +96,16 @@ def _normalizing(env: gymnasium.Env) -> Iterator[NormalizeObservation | Normaliz
         env = env.env
 
 
+def _name_of_running(wrapper: gymnasium.Wrapper) -> str:
+    return "obs_rms" if isinstance(wrapper, NormalizeObservation) else "return_rms"
+
+
+def _is_frozen_by_author(wrapper: NormalizeObservation | NormalizeReward) -> bool:
+    is_ours = isinstance(getattr(wrapper, _name_of_running(wrapper)), _Running)
+    return not (wrapper.update_running_mean or is_ours)
+
+
 def _tap(wrapper: gymnasium.Wrapper) -> _Running:
-    name = "obs_rms" if isinstance(wrapper, NormalizeObservation) else "return_rms"
+    name = _name_of_running(wrapper)
     setattr(wrapper, name, _Running(getattr(wrapper, name)))
     return getattr(wrapper, name)

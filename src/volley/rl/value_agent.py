@@ -33,23 +33,23 @@ class ValueAgent(NetworkAgent):
     VALUE_EXTRAS: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, config: Any, spec: EnvSpec, compute: Compute = PLAIN) -> None:
-        self.reward_scale = RewardScale() if config.has_reward_scale else None
+        self._reward_scale = RewardScale() if config.has_reward_scale else None
         super().__init__(config, spec, compute)
 
     @property
     def policy(self) -> Variables:
-        return super().policy | named_variables(self.reward_scale, "reward_scale")
+        return super().policy | named_variables(self._reward_scale, "reward_scale")
 
     @property
     def reward_unit(self) -> tf.Tensor | float:
-        return self.reward_scale() if self.reward_scale else 1.0
+        return self._reward_scale() if self._reward_scale else 1.0
 
     def prepare(self, batch: Batch) -> Batch:
-        if self.reward_scale:
-            before = self.reward_scale()
-            self.reward_scale.update(batch.steps)
+        if self._reward_scale:
+            before = self._reward_scale()
+            self._reward_scale.update(batch.steps)
             # The unit only falls when it is set anew. Values in the old one meant little.
-            self.shrink_values(tf.minimum(before / self.reward_scale(), 1.0))
+            self.shrink_values(tf.minimum(before / self._reward_scale(), 1.0))
         steps = self.scaled(batch.steps)
         state = with_inputs(batch.state, steps, self.spec.action)
         return super().prepare(batch._replace(steps=steps, state=state))
@@ -66,18 +66,18 @@ class ValueAgent(NetworkAgent):
         return values * factor
 
     def in_env_units(self, values: tf.Tensor) -> tf.Tensor:
-        return self.multiply_values(values, self.reward_scale()) if self.reward_scale else values
+        return self.multiply_values(values, self._reward_scale()) if self._reward_scale else values
 
     def with_unit(self, extras: Metrics, step: Step) -> Metrics:
-        if not self.reward_scale:
+        if not self._reward_scale:
             return extras
-        return extras | {_UNIT: tf.broadcast_to(self.reward_scale(), tf.shape(step.is_first))}
+        return extras | {_UNIT: tf.broadcast_to(self._reward_scale(), tf.shape(step.is_first))}
 
     def scaled(self, steps: Step) -> Step:
         """Gives the rewards, and the values among the extras, in the agent's unit."""
-        if not self.reward_scale:
+        if not self._reward_scale:
             return steps
-        unit, extras = self.reward_scale(), steps.extras
+        unit, extras = self._reward_scale(), steps.extras
         if _UNIT in extras:
             # What an actor estimated before the unit was set is noise, and must not be magnified.
             factor = 1 / tf.maximum(extras[_UNIT], unit)
