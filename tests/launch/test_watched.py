@@ -11,7 +11,7 @@ import pytest
 
 from tests import unruly
 from tests.export.exports import make_run
-from tests.runs import is_gone, sets, wait_for
+from tests.runs import EXECUTABLE, is_gone, sets, wait_for
 
 UNRULY = f"{unruly.__file__}:Unruly"
 RANDOM = ["random", f"--env={UNRULY}", "--episodes=2"]
@@ -128,7 +128,7 @@ _TWO_CHILDREN = """
 import os, signal, sys, time
 from pathlib import Path
 from tests import unruly
-from tests.runs import is_gone, wait_for
+from tests.runs import EXECUTABLE, is_gone, wait_for
 from volley.launch import forking
 
 def work():
@@ -159,3 +159,15 @@ def test_a_killed_child_takes_its_own_processes_along_and_no_others(tmp_path, py
     command = ["sh", "-c", 'sleep 60 & exec "$@" $!', "-", sys.executable, "-c", _TWO_CHILDREN]
     environment = os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)}
     subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+
+
+def test_a_command_that_ends_sends_no_hangup_to_its_callers_group():
+    """The kernel does that to a group with a stopped process, if the group becomes orphaned."""
+    script = """
+    sleep 600 & kill -STOP $!
+    "$0" eval random --env=CartPole-v1 --episodes=1 >&2
+    kill -KILL $!; wait $!; echo $?
+    """
+    command = ["sh", "-c", script, EXECUTABLE]
+    result = subprocess.run(command, capture_output=True, text=True, start_new_session=True)
+    assert result.stdout == f"{128 + signal.SIGKILL}\n", result.stderr

@@ -97,7 +97,7 @@ def run(command):
 def await_writes():
     goal = ours.size(table) + 10
     wait_for(lambda: ours.size(table) > goal or actor.poll() is not None, 200)
-    assert actor.poll() is None
+    assert actor.poll() is None, f"the client ended with status {actor.returncode}"
 
 command = ["unshare", "--net", sys.executable, "-c", os.environ["SCRIPT"], "client"]
 actor = subprocess.Popen(command, stdout=subprocess.PIPE)

@@ -144,7 +144,8 @@ def _keep(run: Callable[[], None], launcher: int, report: int) -> NoReturn:
     signals.at_parents_death(signal.SIGCHLD)
     child = _fork(run_if_kept)
     # A `kill -9` of the launcher's group, or of all that has "volley" in its command, must miss it.
-    os.setpgid(0, 0)
+    # In the launcher's session, the child's end would orphan its group, which then gets SIGHUP.
+    os.setsid()
     os.dup2(os.open(keeper.__file__, os.O_RDONLY), 0)
     os.write(report, child.to_bytes(4, "little"))
     os.set_inheritable(report, True)
