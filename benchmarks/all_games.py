@@ -14,7 +14,7 @@ from pathlib import Path
 
 import volley
 from volley.envs.suites import SUITES
-from volley.launch import cores
+from volley.launch.system import cores
 
 # An untrained agent may never start a game, or never lose it.
 SHORT_GAMES = {"env.max_episode_frames": 2000}

@@ -20,7 +20,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from volley.launch.cores import allowed_cores
+from volley.launch.system.cores import allowed_cores
 
 HERE = Path(__file__).parent.resolve()
 REQUIREMENTS = {

@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from volley.launch import runtime
+from volley.launch.system import runtime
 
 runtime.set_environment()
 
@@ -25,20 +25,20 @@ import psutil
 import tensorflow as tf
 
 from volley import data
-from volley.launch import cores
-from volley.launch.job import build_agent
-from volley.launch.record import record
-from volley.launch.resolve import resolve
-from volley.rl.agent import Compute, UpdateContext
+from volley.launch.config.resolve import resolve
+from volley.launch.policy.record import record
+from volley.launch.roles.job import build_agent
+from volley.launch.system import cores
+from volley.rl.core.agent import Compute, UpdateContext
+from volley.rl.core.graphs import Traced
+from volley.rl.core.monitor import Monitor
 from volley.rl.data.federated import minibatches
 from volley.rl.data.inputs import open_parts
 from volley.rl.data.outputs import Output
-from volley.rl.devices import choose_device
-from volley.rl.graphs import Traced
-from volley.rl.optimizers import optimizers_in
-from volley.rl.refresher import Refresher
-from volley.rl.strategies import Spread
-from volley.rl.watch import Watcher
+from volley.rl.distributed.devices import choose_device
+from volley.rl.distributed.strategy import Strategy
+from volley.rl.optimizers.optimizer import optimizers_in
+from volley.rl.optimizers.refresher import Refresher
 
 BATCH_SIZE = 128
 
@@ -69,9 +69,9 @@ def training_rate(name: str, path: Path, threads: int, repeats: int) -> float:
     agent, experience = build_agent(config, recording.spec, compute), config.agent.experience
     batch = next(minibatches(recording, experience, np.random.default_rng(0)))
     context = UpdateContext(np.float32(0), np.array([1, 2]))
-    update = Traced(lambda batch, context: agent.update(agent.prepare(batch), context), Watcher())
-    on_host = Spread(tf.distribute.OneDeviceStrategy("/CPU:0"))
-    refresher = Refresher(optimizers_in(agent.state), on_host, Watcher())
+    update = Traced(lambda batch, context: agent.update(agent.prepare(batch), context), Monitor())
+    on_host = Strategy(tf.distribute.OneDeviceStrategy("/CPU:0"))
+    refresher = Refresher(optimizers_in(agent.state), on_host, Monitor())
 
     def train() -> int:
         for _ in range(20):
@@ -116,7 +116,7 @@ def main() -> None:
         folder = Path(name)
         played = folder / "played.arrows"
         layers = [{"env": options.env}]
-        record(options.player, layers, Output(played), episodes=options.episodes, threads=threads)
+        record(options.worker, layers, Output(played), episodes=options.episodes, threads=threads)
         steps = data.Recording(played).count().steps
         training = {a: training_rate(a, played, threads, options.repeats) for a in options.agents}
         for agent, rate in training.items():

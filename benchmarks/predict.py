@@ -17,8 +17,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from volley import api
-from volley.launch import cores, runtime
+from volley.launch.system import cores, runtime, subcommand
 
 runtime.set_environment()
 runtime.import_tensorflow()
@@ -27,9 +26,9 @@ import tensorflow as tf
 import tree
 
 from volley import policies
-from volley.launch.export import export
-from volley.launch.predict import gathered
-from volley.launch.record import record
+from volley.launch.policy.export import export
+from volley.launch.policy.predict import gathered
+from volley.launch.policy.record import record
 from volley.rl.data.inputs import open_parts
 from volley.rl.data.outputs import Output
 from volley.rl.export import prediction
@@ -85,7 +84,15 @@ def predicted_rows_per_second(policy: policies.Policy, path: Path, threads: int)
 
 def peak_megabytes(policy: Path, path: Path) -> float:
     flags = [f"--input={path}", f"--output={path.with_name('answers.parquet')}", "--overwrite"]
-    command = [api.COMMAND[0], "-c", PEAK, *api.COMMAND, "predict", str(policy), *flags]
+    command = [
+        subcommand.COMMAND[0],
+        "-c",
+        PEAK,
+        *subcommand.COMMAND,
+        "predict",
+        str(policy),
+        *flags,
+    ]
     return int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout) / 1024
 
 

@@ -14,24 +14,25 @@ import tempfile
 import time
 from pathlib import Path
 
-from volley.launch import runtime
+from volley.launch.system import runtime
 
 runtime.set_environment()
 
 import psutil
 
 from volley.envs.factory import make_envs
-from volley.launch.job import build_agent
-from volley.launch.resolve import resolve
-from volley.rl.memory import Memory
-from volley.rl.player import Player
-from volley.rl.replay import footprint, ports
-from volley.rl.replay.client import Endpoint
+from volley.launch.config.resolve import resolve
+from volley.launch.roles.job import build_agent
+from volley.rl.acting.rollout_worker import RolloutWorker
+from volley.rl.core.monitor import Monitor
+from volley.rl.distributed import ports
+from volley.rl.distributed.collective import Collective
+from volley.rl.distributed.endpoint import Endpoint
+from volley.rl.learning.replay_buffer import ReplayBuffer
+from volley.rl.replay import footprint
 from volley.rl.replay.layout import Tables
 from volley.rl.replay.sampler import Sampler
 from volley.rl.replay.windows import WindowWriter
-from volley.rl.team import Team
-from volley.rl.watch import Watcher
 
 PLAYED_STEPS = 16_000
 
@@ -53,14 +54,14 @@ def main() -> None:
     options = parser.parse_args()
     runtime.start_tensorflow(threads=1, uses_gpu=False)
     chosen = {"agent": options.agent, "env": options.env, "agent.replay_steps": max(options.steps)}
-    config, watcher = resolve(chosen), Watcher()
+    config, monitor = resolve(chosen), Monitor()
     experience = config.agent.experience
     envs = make_envs(config.env, range(experience.slots))
     agent = build_agent(config, envs.spec)
-    player = Player(agent, envs, range(envs.size), 1, watcher)
+    worker = RolloutWorker(agent, envs, range(envs.size), 1, monitor)
     round_steps = envs.size * experience.length_steps
     rounds = [
-        [player.move() for _ in range(experience.length_steps)]
+        [worker.step() for _ in range(experience.length_steps)]
         for _ in range(PLAYED_STEPS // round_steps)
     ]
     tables = Tables.of(agent)
@@ -69,17 +70,17 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder, ports.reserve() as holder:
         endpoint = Endpoint("benchmark", holder.getsockname()[1])
-        memory = Memory(
+        memory = ReplayBuffer(
             experience,
             tables,
             endpoint,
-            Team(watcher),
-            watcher,
+            Collective(monitor),
+            monitor,
             run_directory=Path(folder),
             every_seconds=0,
         )
         connection = memory.server.connection
-        writer = WindowWriter(agent, memory.sampler.table, [connection] * envs.size, watcher)
+        writer = WindowWriter(agent, memory.sampler.table, [connection] * envs.size, monitor)
         empty_bytes, written, endless = (
             psutil.Process().memory_info().rss,
             0,

@@ -19,27 +19,28 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection as Pipe
 from typing import NamedTuple
 
-from volley.launch import runtime
+from volley.launch.system import runtime
 
 runtime.set_environment()
 
 import psutil
 
 from volley.envs.factory import make_envs, probe_spec
-from volley.launch.config import RunConfig
-from volley.launch.job import build_agent
-from volley.launch.resolve import resolve
-from volley.rl.player import Player
-from volley.rl.replay import ports
-from volley.rl.replay.batches import BatchSource
-from volley.rl.replay.client import Connection, Endpoint
-from volley.rl.replay.control import ControlClient, ControlServer, Stamp
+from volley.launch.config.resolve import resolve
+from volley.launch.config.run_config import RunConfig
+from volley.launch.roles.job import build_agent
+from volley.rl.acting.rollout_worker import RolloutWorker
+from volley.rl.core.monitor import Monitor
+from volley.rl.distributed import ports
+from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.replay.layout import Tables
 from volley.rl.replay.sampler import Sampler
-from volley.rl.replay.server import TableServer
-from volley.rl.replay.unrolls import Origin, pack, pack_bare
 from volley.rl.replay.windows import WindowWriter
-from volley.rl.watch import Watcher
+from volley.rl.tables.batches import BatchSource
+from volley.rl.tables.client import TableClient
+from volley.rl.tables.control import ControlClient, ControlServer, WeightsVersion
+from volley.rl.tables.server import TableServer
+from volley.rl.tables.unrolls import Origin, pack, pack_bare
 
 RATES = (100_000, 1_000_000)  # frames/s
 TCP_INFO_BYTES = struct.Struct("120x QQ")  # tcpi_bytes_acked and tcpi_bytes_received
@@ -75,12 +76,12 @@ def serve(config: RunConfig, shard: Endpoint, control: Endpoint, actor: Pipe) ->
     batches = BatchSource(server, tables.queue, experience, generation=0)
     sampler = tables.replay and Sampler(server, tables.replay, experience.call_windows)
     version, earned_samples = 0, 0.0
-    board.publish(Stamp(0, version, 0))
+    board.publish(WeightsVersion(0, version, 0))
     while actor.recv():
         for _ in range(experience.slots // experience.batch_unrolls):
             batches.take()
             version += 1
-            board.publish(Stamp(0, version, 0))
+            board.publish(WeightsVersion(0, version, 0))
         if sampler and sampler.size:
             windows = experience.slots * experience.length_steps / experience.stride_steps
             earned_samples += windows * experience.samples_per_insert
@@ -94,28 +95,28 @@ def serve(config: RunConfig, shard: Endpoint, control: Endpoint, actor: Pipe) ->
 
 def totals(config: RunConfig, shard: Endpoint, control: Endpoint, learner: Pipe) -> Iterator[Costs]:
     """Plays round after round, and yields all costs so far over the frames of one round."""
-    experience, watcher = config.agent.experience, Watcher()
+    experience, monitor = config.agent.experience, Monitor()
     envs = make_envs(config.env, range(experience.slots))
     agent = build_agent(config, envs.spec, is_blank=True)
     tables = Tables.of(agent)
-    weights = ControlClient(control, agent.published_variables, experience.lag_rounds, watcher)
-    connection = Connection(shard, tables.served, watcher)
-    player = Player(agent, envs, range(envs.size), 1, watcher)
-    writer = tables.replay and WindowWriter(agent, tables.replay, [connection] * envs.size, watcher)
+    weights = ControlClient(control, agent.published_variables, experience.lag_rounds, monitor)
+    connection = TableClient(shard, tables.served, monitor)
+    worker = RolloutWorker(agent, envs, range(envs.size), 1, monitor)
+    writer = tables.replay and WindowWriter(agent, tables.replay, [connection] * envs.size, monitor)
     frames = envs.size * experience.length_steps * envs.spec.frames_per_step
     playing_seconds, round_ = 0.0, 0
     while True:
         weights.load(*weights.await_newest()[:2])
         start = time.process_time()
-        moves = [player.move() for _ in range(experience.length_steps)]
-        last = player.look() if writer else player.peek()
+        decisions = [worker.step() for _ in range(experience.length_steps)]
+        last = worker.look() if writer else worker.peek()
         playing_seconds += time.process_time() - start
         origins = [Origin(0, round_, slot, 0, 0) for slot in range(envs.size)]
         if writer:
-            writer.write(moves)
-            unrolls = pack_bare([*moves, last], origins)
+            writer.write(decisions)
+            unrolls = pack_bare([*decisions, last], origins)
         else:
-            unrolls = pack([*moves, last], origins, envs.spec)
+            unrolls = pack([*decisions, last], origins, envs.spec)
         for unroll in unrolls:
             connection.write(tables.queue, unroll)
         connection.flush()

@@ -1,9 +1,9 @@
 import hypothesis
 import pytest
 
-from tests import hosts
-from tests.runs import Volley
-from volley.launch import runtime
+from tests.support import hosts
+from tests.support.runs import Volley
+from volley.launch.system import runtime
 
 runtime.set_environment()
 

@@ -1,6 +1,6 @@
 """Volley: reinforcement learning with actors and learners."""
 
 from volley.api import evaluate, train
-from volley.errors import InputError, RunError
+from volley.common.errors import InputError, RunError
 
 __all__ = ["InputError", "RunError", "evaluate", "train"]

@@ -1,3 +1,3 @@
-from volley.launch.cli import main
+from volley.launch.cli.main import main
 
 main()

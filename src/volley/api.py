@@ -14,16 +14,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from volley import buckets, files
-from volley.errors import InputError, RunError
-
-# With `-m`, a file in the current folder could shadow a package.
-COMMAND = (
-    sys.executable,
-    "-c",
-    "import sys; sys.path = [p for p in sys.path if p]; import volley.__main__",
-)
-CALLER_VARIABLE = "VOLLEY_CALLER"
+from volley.common import buckets, files, run_files
+from volley.common.errors import InputError, RunError
+from volley.launch.system import subcommand
 
 
 def train(
@@ -36,7 +29,7 @@ def train(
     arguments = ["train", *_arguments({"run_dir": run_dir, **flags}, settings)]
     if flags.get("dry_run"):
         return _ask(arguments)
-    summary = files.typed_path(buckets.mount_path(run_dir)) / "summary.json"
+    summary = files.typed_path(buckets.mount_path(run_dir)) / run_files.SUMMARY
     earlier_ns = _written_ns(summary)
     _run(arguments, subprocess.PIPE)
     return {} if _written_ns(summary) in (None, earlier_ns) else json.loads(summary.read_bytes())
@@ -52,12 +45,6 @@ def evaluate(
 def call(command: str, operand: str | Path, flags: Mapping[str, Any]) -> None:
     """Does any command, and shows what it prints."""
     _run([command, *_arguments(flags, None), "--", str(operand)], subprocess.PIPE)
-
-
-def callee_environment() -> dict[str, str]:
-    """With this, a command finds the modules that this process finds, and ends when it dies."""
-    caller = {"pid": os.getpid(), "path": list(map(str, sys.path))}
-    return os.environ | {CALLER_VARIABLE: json.dumps(caller)}
 
 
 def _written_ns(path: Path) -> int | None:
@@ -100,17 +87,17 @@ def _ask(arguments: list[str]) -> dict[str, Any]:
 
 
 def _run(arguments: list[str], stdout: int) -> None:
-    if CALLER_VARIABLE in os.environ:
+    if subcommand.CALLER_VARIABLE in os.environ:
         raise InputError(
             "a plug-in calls Volley while it is being loaded. Put the call under "
             "`if __name__ == '__main__':`"
         )
     is_merged = stdout == subprocess.PIPE
     with subprocess.Popen(
-        [*COMMAND, *arguments],
+        [*subcommand.COMMAND, *arguments],
         stdout=stdout,
         stderr=subprocess.STDOUT if is_merged else subprocess.PIPE,
-        env=callee_environment(),
+        env=subcommand.callee_environment(),
         text=True,
         errors="replace",
     ) as process:

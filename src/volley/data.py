@@ -6,12 +6,12 @@ A name imports TensorFlow at its first use. All but those of snapshots need the 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from volley import extras
+from volley.common import extras
 
 if TYPE_CHECKING:
     from volley.envs.base import EnvSpec
     from volley.envs.specs import ArraySpec
-    from volley.launch.federate import federate
+    from volley.launch.train.federate import federate
     from volley.rl.data.clients import Clients
     from volley.rl.data.datasets import dataset
     from volley.rl.data.recording import Recording
@@ -34,7 +34,7 @@ _MODULES = {
     "EnvSpec": "envs.base",
     "Recording": "rl.data.recording",
     "dataset": "rl.data.datasets",
-    "federate": "launch.federate",
+    "federate": "launch.train.federate",
     "load_snapshot": "rl.data.snapshots",
     "save_snapshot": "rl.data.snapshots",
 }

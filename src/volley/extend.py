@@ -1,22 +1,22 @@
 """All that a user's own agent, loss or network may import. This module imports TensorFlow."""
 
+from volley.agents.base.configs import ReplayConfig, UnrollConfig
+from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.agents.dqn import Dqn, Rainbow
 from volley.agents.impala import Impala
 from volley.agents.ppo import Ppo
 from volley.agents.pqn import Pqn
 from volley.agents.r2d2 import R2d2
 from volley.agents.sac import Sac
-from volley.rl import actions
-from volley.rl.agent import ActContext, Agent, UpdateContext
-from volley.rl.configs import ReplayConfig, UnrollConfig
+from volley.common.settings import setting
+from volley.rl.core import actions
+from volley.rl.core.agent import ActContext, Agent, UpdateContext
+from volley.rl.core.step import Batch, Step, leap, transitions, without_last_row
+from volley.rl.distributed.replicas import mean_share
 from volley.rl.losses.returns import lambda_returns
-from volley.rl.network_agent import Loss, NetworkAgent
 from volley.rl.networks.base import Network
 from volley.rl.networks.distributions import Categorical, Gaussian
 from volley.rl.networks.layers import Dense
-from volley.rl.replicas import mean_share
-from volley.rl.step import Batch, Step, leap, transitions, without_last_row
-from volley.settings import setting
 
 __all__ = [
     "ActContext",

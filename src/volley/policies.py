@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from volley import api, files
+from volley import api
+from volley.common import files
 from volley.rl.export import saved_model
 from volley.rl.export.distribution import ActionDistribution
 from volley.rl.export.policy import Decision, Policy

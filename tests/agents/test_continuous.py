@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.agents_for_tests import configure, make_agent, play_batch, update_context
+from tests.support.agents import configure, make_agent, play_batch, update_context
+from volley.common.errors import InputError
 from volley.envs.factory import probe_spec
 from volley.envs.specs import ArraySpec
-from volley.errors import InputError
-from volley.rl import actions
+from volley.rl.core import actions
 
 
 def test_actions_meet_lopsided_bounds_and_stay_unscaled_without_any():

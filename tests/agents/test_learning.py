@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.agents_for_tests import load_agent
-from tests.runs import sets, task
-from tests.tasks import Shortcut
+from tests.support.agents import load_agent
+from tests.support.runs import sets, task
+from tests.support.tasks import Shortcut
 from volley.agents import AGENTS
 from volley.rl.losses.value import signed_parabolic
 

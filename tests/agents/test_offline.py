@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 import tree
 
-from tests.agents_for_tests import configure, make_agent, play_batch, update_context
-from volley.rl.agent import ActContext
+from tests.support.agents import configure, make_agent, play_batch, update_context
+from volley.rl.core.agent import ActContext
+from volley.rl.core.step import Batch, Step
 from volley.rl.losses.value import conservative_gap
-from volley.rl.step import Batch, Step
 
 ADAM = {"agent__optimizer": "adam", "agent__learning_rate": 0.01, "agent__warmup_updates": 0}
 

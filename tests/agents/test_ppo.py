@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.agents_for_tests import (
+from tests.support.agents import (
     NO_INPUT_STATISTICS,
     configure,
     make_agent,

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from tests.agents_for_tests import configure, make_agent, play_batch, update_context
+from tests.support.agents import configure, make_agent, play_batch, update_context
 from volley import extend as vx
+from volley.agents.base.actor_critic import Prediction
 from volley.envs.factory import probe_spec
-from volley.launch.job import build_agent
-from volley.rl.actor_critic import Prediction
-from volley.rl.agent import PRIORITY
+from volley.launch.roles.job import build_agent
+from volley.rl.core.agent import PRIORITY
 
 # The published wiring, on a network and sequences that are quick to run.
 SMALL = {

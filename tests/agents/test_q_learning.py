@@ -3,10 +3,10 @@ import pytest
 import tensorflow as tf
 import tree
 
-from tests.agents_for_tests import configure, make_agent, play_batch, update_context
-from volley.rl import variables
-from volley.rl.agent import PRIORITY, ActContext
-from volley.rl.step import Step, leap
+from tests.support.agents import configure, make_agent, play_batch, update_context
+from volley.rl.core import variables
+from volley.rl.core.agent import PRIORITY, ActContext
+from volley.rl.core.step import Step, leap
 
 
 def act_context(slots, frames=10**9, is_evaluation=False):

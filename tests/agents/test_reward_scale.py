@@ -1,22 +1,21 @@
 """Rewards of any size are learned alike, and values stay in the environment's units."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import tensorflow as tf
 import tree
 
-from tests.agents_for_tests import configure, make_agent, play_batch, update_context
-from tests.export.exports import export
-from tests.runs import sets
+from tests.support import reward_tasks
+from tests.support.agents import configure, make_agent, play_batch, update_context
+from tests.support.exports import export
+from tests.support.runs import sets
 from volley import policies
 from volley.agents import AGENTS
-from volley.rl import variables
-from volley.rl.agent import ActContext
+from volley.rl.core import variables
+from volley.rl.core.agent import ActContext
+from volley.rl.core.step import Step
 from volley.rl.losses.value import signed_parabolic
 from volley.rl.networks.reward_scale import RewardScale
-from volley.rl.step import Step
 
 LEARNERS = [name for name in AGENTS if name != "bc"]
 FAMILIES = ["ppo", "impala", "pqn", "dqn", "qr_dqn", "r2d2", "sac"]
@@ -173,7 +172,7 @@ def test_atoms_and_a_fixed_temperature_stay_in_the_environments_units():
 
 @pytest.mark.slow
 def test_a_run_learns_rewards_of_a_millionth_and_exports_their_values(volley, tmp_path):
-    env = f"--env={Path(__file__).with_name('reward_tasks.py')}:Millionth"
+    env = f"--env={reward_tasks.__file__}:Millionth"
     volley.train(env, "--frames=16k", "--actors=1", *sets(learner__threads=1))
     assert volley.run.summary["mean_score"] > 0.8e-6  # chance is 0.5e-6
     decision = policies.load(export(volley.run.path, tmp_path / "out"))([[-1.0], [1.0]])

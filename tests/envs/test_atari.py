@@ -5,10 +5,10 @@ import gymnasium
 import numpy as np
 import pytest
 
+from volley.common.errors import InputError
 from volley.envs.config import GAMES, PROTOCOLS, AtariConfig, identify
 from volley.envs.factory import make_envs
 from volley.envs.games import random_play, slot_seeds, whole_games
-from volley.errors import InputError
 
 
 def atari(game, seeds=(1,), protocol="sticky", renders=False, **changes):

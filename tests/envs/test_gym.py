@@ -4,12 +4,12 @@ import gymnasium
 import numpy as np
 import pytest
 
-from tests.runs import TASKS
+from tests.support.runs import TASKS
+from volley.common.errors import InputError
 from volley.envs import specs
 from volley.envs.config import EnvConfig
 from volley.envs.factory import make_envs
 from volley.envs.games import random_play
-from volley.errors import InputError
 
 
 def test_steps_equal_the_environments_own():

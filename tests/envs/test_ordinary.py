@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from gymnasium.wrappers import NormalizeObservation
 
-from tests import ordinary_tasks
+from tests.support import ordinary_tasks
+from volley.common.errors import InputError
 from volley.envs import specs
 from volley.envs.config import EnvConfig
 from volley.envs.factory import make_envs, probe_spec
 from volley.envs.games import random_play
 from volley.envs.specs import ArraySpec
 from volley.envs.statistics import Moments, NormalizingWrappers
-from volley.errors import InputError
 
 
 def config(name, **settings):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as st_numpy
 
-from tests.strategies import nests
+from tests.support.strategies import nests
 from volley.envs import specs
 from volley.envs.specs import ArraySpec, SpecMismatchError
 

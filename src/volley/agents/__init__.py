@@ -5,11 +5,11 @@ import importlib
 import inspect
 from typing import TYPE_CHECKING
 
-from volley import plugins, settings
-from volley.errors import InputError, unknown
+from volley.common import plugins, settings
+from volley.common.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    from volley.rl.agent import Agent
+    from volley.rl.core.agent import Agent
 
 # By name, because importing an agent imports TensorFlow.
 AGENTS = {
@@ -37,7 +37,7 @@ def agent_class(name: str) -> "type[Agent]":
 
 
 def _users_agent(reference: str) -> "type[Agent]":
-    from volley.rl.agent import Agent, AgentConfig
+    from volley.rl.core.agent import Agent, AgentConfig
 
     agent = plugins.load(reference)
     if not (isinstance(agent, type) and issubclass(agent, Agent)):

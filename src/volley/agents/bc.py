@@ -6,17 +6,17 @@ from typing import NamedTuple
 import tensorflow as tf
 import tree
 
+from volley.agents.base.configs import ReplayConfig
+from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
-from volley.rl import actions
-from volley.rl.agent import ActContext, Compute, UpdateContext
-from volley.rl.configs import ReplayConfig
-from volley.rl.network_agent import Loss, NetworkAgent
+from volley.rl.core import actions
+from volley.rl.core.agent import ActContext, Compute, UpdateContext
+from volley.rl.core.step import Batch, Step
+from volley.rl.distributed.replicas import mean_share
 from volley.rl.networks import layers
 from volley.rl.networks.base import Network
 from volley.rl.networks.distributions import Categorical, Gaussian
-from volley.rl.replicas import mean_share
-from volley.rl.step import Batch, Step
 
 # Without a floor, the loss on a teacher that never wavers would have no minimum.
 _LEAST_LOG_DEVIATION = -4.0

@@ -7,18 +7,19 @@ import numpy as np
 import tensorflow as tf
 import tree
 
+from volley.agents.base.configs import ReplayConfig
+from volley.agents.base.network_agent import Loss
+from volley.agents.base.q_learning import Estimate, QAgent, QConfig, QNetwork
+from volley.common.errors import InputError
+from volley.common.settings import setting
 from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
-from volley.errors import InputError
-from volley.rl import actions, replicas
-from volley.rl.agent import ActContext, Compute, Presets, UpdateContext
-from volley.rl.configs import ReplayConfig
+from volley.rl.core import actions
+from volley.rl.core.agent import ActContext, Compute, Presets, UpdateContext
+from volley.rl.core.step import Batch, Leap, Step, leap
+from volley.rl.distributed import replicas
 from volley.rl.losses import value
-from volley.rl.network_agent import Loss
 from volley.rl.networks.targets import Target
-from volley.rl.q_learning import Estimate, QAgent, QConfig, QNetwork
-from volley.rl.step import Batch, Leap, Step, leap
-from volley.settings import setting
 
 
 @dataclasses.dataclass(frozen=True)

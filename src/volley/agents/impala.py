@@ -4,13 +4,13 @@ import dataclasses
 
 import tensorflow as tf
 
-from volley.rl.actor_critic import ActorCritic, ActorCriticConfig, Prediction
-from volley.rl.agent import Metrics
-from volley.rl.experience import Unrolls
+from volley.agents.base.actor_critic import ActorCritic, ActorCriticConfig, Prediction
+from volley.common.settings import setting
+from volley.rl.core.agent import Metrics
+from volley.rl.core.experience import Unrolls
+from volley.rl.core.step import Step, transitions
+from volley.rl.distributed.replicas import mean_share, standardize
 from volley.rl.losses.returns import vtrace
-from volley.rl.replicas import mean_share, standardize
-from volley.rl.step import Step, transitions
-from volley.settings import setting
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,17 +5,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from volley.rl.actor_critic import ActorCritic, ActorCriticConfig, Prediction
-from volley.rl.agent import Metrics, UpdateContext
-from volley.rl.experience import Unrolls
+from volley.agents.base.actor_critic import ActorCritic, ActorCriticConfig, Prediction
+from volley.agents.base.network_agent import Loss
+from volley.common.settings import on_atari, setting
+from volley.rl.core.agent import Metrics, UpdateContext
+from volley.rl.core.experience import Unrolls
+from volley.rl.core.step import Batch, Step, transitions, without_last_row
+from volley.rl.distributed.replicas import mean_share, standardize
 from volley.rl.losses.motion import cell_count, coming_motion
 from volley.rl.losses.policy import clipped_surrogate_loss
 from volley.rl.losses.returns import generalized_advantages
-from volley.rl.network_agent import Loss
 from volley.rl.networks.layers import Dense
-from volley.rl.replicas import mean_share, standardize
-from volley.rl.step import Batch, Step, transitions, without_last_row
-from volley.settings import on_atari, setting
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,16 +4,16 @@ import dataclasses
 
 import tensorflow as tf
 
-from volley.rl import actions
-from volley.rl.agent import UpdateContext
-from volley.rl.configs import UnrollConfig
+from volley.agents.base.configs import UnrollConfig
+from volley.agents.base.network_agent import Loss
+from volley.agents.base.q_learning import QAgent, QConfig, QNetwork
+from volley.common.settings import setting
+from volley.rl.core import actions
+from volley.rl.core.agent import UpdateContext
+from volley.rl.core.step import Batch, transitions, without_last_row
+from volley.rl.distributed.replicas import mean_share
 from volley.rl.losses.returns import lambda_returns
 from volley.rl.losses.value import of_action
-from volley.rl.network_agent import Loss
-from volley.rl.q_learning import QAgent, QConfig, QNetwork
-from volley.rl.replicas import mean_share
-from volley.rl.step import Batch, transitions, without_last_row
-from volley.settings import setting
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,11 +5,16 @@ import dataclasses
 import tensorflow as tf
 import tree
 
-from volley.errors import InputError
-from volley.rl import actions
-from volley.rl.agent import UpdateContext
-from volley.rl.configs import ReplayConfig
-from volley.rl.experience import Windows
+from volley.agents.base.configs import ReplayConfig
+from volley.agents.base.network_agent import Loss
+from volley.agents.base.q_learning import Estimate, QAgent, QConfig, QNetwork
+from volley.common.errors import InputError
+from volley.common.settings import setting
+from volley.rl.core import actions
+from volley.rl.core.agent import UpdateContext
+from volley.rl.core.experience import Windows
+from volley.rl.core.step import Batch, Step, transitions
+from volley.rl.distributed.replicas import mean_share
 from volley.rl.losses.returns import n_step_returns
 from volley.rl.losses.value import (
     of_action,
@@ -17,13 +22,8 @@ from volley.rl.losses.value import (
     signed_parabolic,
     transformed_n_step_q_error,
 )
-from volley.rl.network_agent import Loss
 from volley.rl.networks.base import LstmConfig
 from volley.rl.networks.targets import Target
-from volley.rl.q_learning import Estimate, QAgent, QConfig, QNetwork
-from volley.rl.replicas import mean_share
-from volley.rl.step import Batch, Step, transitions
-from volley.settings import setting
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,23 +7,23 @@ from typing import Any
 import tensorflow as tf
 import tree
 
+from volley.agents.base.configs import ReplayConfig
+from volley.agents.base.network_agent import Loss
+from volley.agents.base.value_agent import ValueAgent, ValueConfig
+from volley.common.errors import InputError
+from volley.common.settings import setting
 from volley.envs import specs
 from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
-from volley.errors import InputError
-from volley.rl import actions
-from volley.rl.agent import ActContext, Compute, UpdateContext
-from volley.rl.configs import ReplayConfig
-from volley.rl.network_agent import Loss
+from volley.rl.core import actions
+from volley.rl.core.agent import ActContext, Compute, UpdateContext
+from volley.rl.core.step import Batch, Step, leap
+from volley.rl.distributed.replicas import mean_share
 from volley.rl.networks import layers
 from volley.rl.networks.base import Network
 from volley.rl.networks.distributions import Gaussian, SquashedGaussian
 from volley.rl.networks.encoder import Encoder
 from volley.rl.networks.targets import Target
-from volley.rl.replicas import mean_share
-from volley.rl.step import Batch, Step, leap
-from volley.rl.value_agent import ValueAgent, ValueConfig
-from volley.settings import setting
 
 _LOG_DEVIATIONS = -5.0, 2.0
 

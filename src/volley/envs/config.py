@@ -7,10 +7,10 @@ from typing import Any, Literal
 import gymnasium
 from ale_py import roms
 
-from volley import plugins
+from volley.common import plugins
+from volley.common.errors import InputError, unknown
+from volley.common.settings import setting
 from volley.envs.specs import LARGEST_BOUND
-from volley.errors import InputError, unknown
-from volley.settings import setting
 
 PROTOCOLS: dict[str, dict[str, Any]] = {
     "sticky": {"sticky_probability": 0.25, "noop_max_frames": 0, "life_loss": False},

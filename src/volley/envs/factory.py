@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Sequence
 
+from volley.common.errors import trying
 from volley.envs.atari import AtariEnvs
 from volley.envs.base import BatchedEnv, EnvSpec
 from volley.envs.config import AtariConfig, EnvConfig
 from volley.envs.gym import GymEnvs
-from volley.errors import trying
 
 
 def make_envs(

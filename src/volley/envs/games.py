@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import tree
 
-from volley import seeds
+from volley.common import seeds
+from volley.common.errors import InputError
 from volley.envs.base import BatchedEnv, EnvSpec, TimeStep
 from volley.envs.specs import ArraySpec, Nest
-from volley.errors import InputError
 
 _MOST_SLOTS = 16
 _LEAST_ROLLOVER = 9000  # nearly all of a counter of four digits

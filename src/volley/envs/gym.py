@@ -10,14 +10,14 @@ import numpy as np
 import tree
 from gymnasium import spaces
 
-from volley import plugins
+from volley.common import plugins
+from volley.common.errors import InputError
+from volley.common.seeds import derive
 from volley.envs import specs
 from volley.envs.base import BatchedEnv, EnvSpec, Outcome
 from volley.envs.config import EnvConfig
 from volley.envs.specs import ArraySpec, Nest
 from volley.envs.statistics import NormalizingWrappers, Statistics
-from volley.errors import InputError
-from volley.seeds import derive
 
 _MAKING, _PLAYING, _OBSERVATION_SPACE, _ACTION_SPACE = range(4)  # streams of a slot's seed
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tree
 
-from volley.errors import InputError
+from volley.common.errors import InputError
 
 Nest: TypeAlias = Any  # dicts and tuples, to any depth, with arrays, tensors or specs as leaves
 

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TransformReward
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from volley.errors import InputError
+from volley.common.errors import InputError
 
 
 class Moments(NamedTuple):

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.strategies import respellings, yaml_documents
+from tests.support.strategies import respellings, yaml_documents
+from volley.common.errors import InputError
 from volley.envs.config import GAMES
 from volley.envs.suites import SUITES
-from volley.errors import InputError
-from volley.launch.resolve import resolve
+from volley.launch.config.resolve import resolve
 from volley.launch.sweep import slots, sweep_file
 from volley.launch.sweep.sweep_file import Options
 

@@ -8,9 +8,9 @@ import signal
 import psutil
 import pytest
 
-from tests import slurm
-from tests.runs import TASKS, Run, is_gone, wait_for
-from volley.errors import InputError
+from tests.support import slurm
+from tests.support.runs import TASKS, Run, is_gone, wait_for
+from volley.common.errors import InputError
 from volley.launch.sweep import checks, sweep_file
 
 slow = pytest.mark.slow

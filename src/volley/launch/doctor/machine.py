@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from volley.launch import control_groups, cores
 from volley.launch.doctor.finding import Finding
+from volley.launch.system import control_groups, cores
 
 _LITTLE_MEMORY_BYTES = 2e9
 _LITTLE_DISK_BYTES = 1e9

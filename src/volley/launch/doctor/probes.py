@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from volley.launch import runtime, signals
 from volley.launch.doctor.finding import REINSTALL, Finding
+from volley.launch.system import runtime, signals
 
 _DISTRIBUTION = "volley-rl"
 _SHOWN = (_DISTRIBUTION, "tensorflow", "dm-reverb", "numpy", "ale-py", "gymnasium")
@@ -113,10 +113,10 @@ def _reverb() -> Finding:
     import numpy as np
 
     from volley.envs.specs import ArraySpec
-    from volley.rl.replay import ports
-    from volley.rl.replay.client import Endpoint
-    from volley.rl.replay.server import TableServer
-    from volley.rl.replay.tables import TableSpec
+    from volley.rl.distributed import ports
+    from volley.rl.distributed.endpoint import Endpoint
+    from volley.rl.tables.server import TableServer
+    from volley.rl.tables.table_spec import TableSpec
 
     sent = np.arange(256, dtype=np.uint8)
     table = TableSpec("probe", {"bytes": ArraySpec(sent.shape, np.uint8)}, max_items=1)
@@ -134,7 +134,7 @@ def _reverb() -> Finding:
 def _devices() -> Finding:
     import tensorflow as tf
 
-    from volley.rl import devices
+    from volley.rl.distributed import devices
 
     detail = f"the learner would run on {devices.choose_device('auto', 'auto').description}"
     gpus = tf.config.list_physical_devices("GPU")

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-import volley
 from volley.launch.doctor.finding import Finding
 
 _PACKAGES = """
@@ -15,6 +14,7 @@ _PACKAGES = """
     numpy onnx packaging portpicker psutil pyarrow ray reverb rich six tensorboard tensorflow
     termcolor tf2onnx tree typing_extensions volley wrapt yaml
 """
+_VOLLEY = Path(__file__).resolve().parents[2] / "__init__.py"
 _NAMES = {*_PACKAGES.split(), *sys.stdlib_module_names} - {*sys.builtin_module_names}
 
 
@@ -40,7 +40,7 @@ def _shadows_in(folder: Path) -> Iterator[tuple[str, Path]]:
     for name in sorted(_NAMES):
         spec = PathFinder.find_spec(name, [str(folder)])
         # A folder without __init__.py has no origin, and gives way to any real package.
-        if spec and spec.origin and Path(spec.origin).resolve() != Path(volley.__file__).resolve():
+        if spec and spec.origin and Path(spec.origin).resolve() != _VOLLEY:
             path = Path(spec.origin)
             yield name, path.parent if spec.submodule_search_locations else path
 

@@ -6,8 +6,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from volley import files
-from volley.errors import InputError, check_format, parsing
+from volley.common import files
+from volley.common.errors import InputError, check_format, parsing
 from volley.launch.report import page
 
 FORMAT = 1

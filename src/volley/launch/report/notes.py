@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterator
 
+from volley.common import run_files
 from volley.envs.scores import SCORE_WINDOW_GAMES, human_normalized
 from volley.launch.report.comparison import Comparison
 from volley.launch.report.scoring import short_count
@@ -50,7 +51,7 @@ def _about_runs(study: Study) -> Iterator[str]:
         causes = ", ".join(f"{cause}: {count}" for cause, count in absences.most_common())
         yield f"No score for {absences.total()} of {len(study.entries)} runs ({causes})."
     if "no training game" in absences and any(
-        e.run.written_at("evaluations.csv") for e in study.entries
+        e.run.written_at(run_files.EVALUATIONS) for e in study.entries
     ):
         yield "--scores=evaluation would use the evaluator's games."
     if early := sum(entry.outcome.is_early for entry in study.scored):

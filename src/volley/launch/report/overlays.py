@@ -9,9 +9,9 @@ import csv
 from pathlib import Path
 from typing import NamedTuple
 
+from volley.common.errors import InputError, unknown
+from volley.common.settings import LARGEST, parse_number
 from volley.envs.config import PROTOCOLS, identify
-from volley.errors import InputError, unknown
-from volley.settings import LARGEST, parse_number
 
 MOST_BYTES = 16 * 2**20
 

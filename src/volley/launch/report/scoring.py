@@ -5,9 +5,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from volley.common import run_files
 from volley.envs.scores import SCORE_WINDOW_GAMES
-from volley.launch import run_state
-from volley.launch.stored_runs import StoredRun
+from volley.launch.rundir import run_state
+from volley.launch.rundir.stored_runs import StoredRun
 
 _MOST_POINTS = 400
 # The weights evaluated for a mark are those of the first batch past it.
@@ -74,13 +75,13 @@ def short_count(count: float) -> str:
 
 def outcome_of(run: StoredRun, rule: Rule) -> Outcome:
     state = run_state.state_of(run)
-    summary = None if state.is_live else run.document("summary.json")
+    summary = None if state.is_live else run.document(run_files.SUMMARY)
     figures = summary or next(iter(run.recent_metrics(1)), {})
     frames, budget_frames = int(figures.get("frames", 0)), run.settings.get("frames", 0)
     is_early = state.name == "finished" and frames < (rule.frames or budget_frames) <= budget_frames
     end_frames = frames if is_early else rule.frames or frames
     is_training = rule.scores == "training"
-    rows = np.array(list(run.games("episodes.csv" if is_training else "evaluations.csv")))
+    rows = np.array(list(run.games(run_files.EPISODES if is_training else run_files.EVALUATIONS)))
     rows = rows.reshape(-1, 3)
     if rule.frames:
         rows = rows[rows[:, 0] <= rule.frames * (1 if is_training else _EVALUATION_SLACK)]

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from volley.envs.scores import human_normalized
-from volley.launch import stored_runs
 from volley.launch.report.comparison import Comparison, band, cell
 from volley.launch.report.estimates import Estimate
 from volley.launch.report.study import Study, grouped
 from volley.launch.report.variants import budget_frames
+from volley.launch.rundir import stored_runs
 
 Rows = Iterator[Sequence[object]]
 

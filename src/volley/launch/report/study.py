@@ -5,14 +5,14 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from volley import plugins
+from volley.common import plugins, run_files
+from volley.common.errors import InputError
 from volley.envs.config import GAMES, AtariConfig, EnvConfig
-from volley.errors import InputError
-from volley.launch import stored_runs
 from volley.launch.report import variants
 from volley.launch.report.overlays import Reference
 from volley.launch.report.scoring import Outcome, Rule, outcome_of, short_count
-from volley.launch.stored_runs import StoredRun
+from volley.launch.rundir import stored_runs
+from volley.launch.rundir.stored_runs import StoredRun
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -76,7 +76,7 @@ def load(folders: Sequence[str], rule: Rule, references: list[Reference], pools:
     ]
     study = Study(entries, rule, references, pools)
     _check_pools(study)
-    if rule.scores == "evaluation" and not any(r.written_at("evaluations.csv") for r in runs):
+    if rule.scores == "evaluation" and not any(r.written_at(run_files.EVALUATIONS) for r in runs):
         raise InputError("no run has evaluations.csv; train with --set=evaluator.every_frames=N")
     return study
 

@@ -3,13 +3,13 @@
 import datetime
 import math
 
-from volley.launch import stored_runs
-from volley.launch.display import format_score
 from volley.launch.report import variants
 from volley.launch.report.comparison import AGGREGATES, Cell, Comparison, cell
 from volley.launch.report.estimates import Estimate
 from volley.launch.report.markup import Table
 from volley.launch.report.study import Entry, Study, family, grouped
+from volley.launch.rundir import stored_runs
+from volley.launch.system.display import format_score
 
 _INTERVALS = "Brackets hold 95% stratified bootstrap intervals."
 _NEGLIGIBLE_SHARE = 1e-9  # of a mean. Rounding gives equal scores such a deviation

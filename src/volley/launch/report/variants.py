@@ -5,13 +5,13 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from volley import plugins
+from volley.common import plugins, run_files
+from volley.common.errors import InputError
 from volley.envs.config import GAMES
-from volley.errors import InputError
-from volley.launch import run_state
-from volley.launch.older_configs import ADDED_SETTINGS
+from volley.launch.config.older_configs import ADDED_SETTINGS
 from volley.launch.report.scoring import short_count
-from volley.launch.stored_runs import StoredRun
+from volley.launch.rundir import run_state
+from volley.launch.rundir.stored_runs import StoredRun
 
 Settings = Mapping[str, Any]
 
@@ -39,7 +39,7 @@ def budget_frames(run: StoredRun) -> int:
     """Gives the budget, or the frames trained where a resume by 0.2.0 has set it below those."""
     settings, trained_frames = run.settings, run_state.checkpoint_frames(run) or 0
     with contextlib.suppress(InputError, TypeError, KeyError):  # it may be damaged, or missing
-        trained_frames = max(trained_frames, run.document("summary.json")["frames"])
+        trained_frames = max(trained_frames, run.document(run_files.SUMMARY)["frames"])
     if "agent.unroll_steps" not in settings or "agent.envs" not in settings:
         return settings["frames"]
     # A run ends with the batch that passes its budget.

@@ -9,20 +9,21 @@ from typing import Any
 
 import tensorflow as tf
 
-from volley import plugins
+from volley.common import plugins
+from volley.common.errors import InputError
 from volley.envs.base import EnvSpec
 from volley.envs.config import GAMES
 from volley.envs.factory import probe_spec
-from volley.errors import InputError
-from volley.launch import forking, memory_budget, preflight, runtime
-from volley.launch.config import RunConfig
-from volley.launch.configure import Setup, configure
-from volley.launch.older_configs import ADDED_SETTINGS, former_recipe
-from volley.launch.resolve import Layer, differences
+from volley.launch.config.configure import Setup, configure
+from volley.launch.config.older_configs import ADDED_SETTINGS, former_recipe
+from volley.launch.config.resolve import Layer, differences
+from volley.launch.config.run_config import RunConfig
+from volley.launch.preflight import memory_budget, run_checks
+from volley.launch.rundir.sweep_folder import PlannedRun
 from volley.launch.sweep.sweep_file import Sweep
-from volley.launch.sweep_folder import PlannedRun
-from volley.launch.watchdog import Watchdog
-from volley.rl.experience import Windows
+from volley.launch.system import forking, runtime
+from volley.launch.system.watchdog import Watchdog
+from volley.rl.core.experience import Windows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,15 +74,15 @@ def _try(setups: Mapping[PlannedRun, Setup], runs_here: bool) -> list[tuple[Any,
             config.agent.check(spec)
             has_inputs = (config.init_from or config.dataset.path) and not setup.stored
             if has_inputs and kind not in with_sound_inputs:
-                preflight.check_inputs(config, spec)
+                run_checks.check_inputs(config, spec)
                 with_sound_inputs.add(kind)
             # Building an agent takes seconds, but each game's screens pack differently.
             has_replay = isinstance(config.agent.experience, Windows)
             if planned.variant not in variants or (has_replay and kind not in replay_bytes):
                 if runs_here:
                     resumed = setup.directory.path if setup.stored else None
-                    preflight.check_beyond_devices(config, resumed, is_one_host=True)
-                agent = preflight.try_agent(config, spec, None, planned.variant)
+                    run_checks.check_beyond_devices(config, resumed, is_one_host=True)
+                agent = run_checks.try_agent(config, spec, None, planned.variant)
                 replay_bytes[kind] = memory_budget.replay_bytes(config, agent)
                 variants.add(planned.variant)
         found.append((spec.to_json(), float(replay_bytes.get(kind, 0))))

@@ -7,15 +7,15 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from volley.errors import RunError
-from volley.launch import plugin_copies
-from volley.launch.resolve import resolve
-from volley.launch.run_directory import FORMAT, RunDirectory
+from volley.common import run_files
+from volley.common.errors import RunError
+from volley.launch.config.resolve import resolve
+from volley.launch.rundir import plugin_copies
+from volley.launch.rundir.run_directory import FORMAT, RunDirectory
+from volley.launch.rundir.sweep_folder import RUN_LOG
 from volley.launch.sweep.checks import CheckedRun
+from volley.launch.sweep.run_process import Training
 from volley.launch.sweep.slots import Slot
-from volley.launch.sweep.training import Training
-from volley.launch.sweep_folder import RUN_LOG
-from volley.rl import checkpoints, ledger
 
 _TRIAL_BATCHES = 4
 _TRIAL_STEPS = 1500
@@ -86,7 +86,7 @@ def _try(run: CheckedRun, slot: Slot) -> _Trial:
         if status:
             output = (directory.path / RUN_LOG).read_text(errors="replace")
             raise RunError(f"the trial of {run.planned.path} failed:\n{output}")
-        summary = json.loads((directory.path / ledger.SUMMARY).read_bytes())
+        summary = json.loads((directory.path / run_files.SUMMARY).read_bytes())
         rate = summary["frames_per_second"]
-        sizes = [path.stat().st_size for path in (directory.path / checkpoints.FOLDER).iterdir()]
+        sizes = [path.stat().st_size for path in (directory.path / run_files.CHECKPOINTS).iterdir()]
     return _Trial(rate, max(summary["wall_seconds"] - summary["frames"] / rate, 0), max(sizes))

@@ -7,14 +7,14 @@ from typing import Any
 
 import ray
 
-from volley.errors import InputError
-from volley.launch import cores, ray_session
-from volley.launch.cluster.description import Cluster
-from volley.launch.display import say
+from volley.common.errors import InputError
+from volley.launch.config.cluster import Cluster
 from volley.launch.sweep.checks import CheckedRun
 from volley.launch.sweep.pool import Pool
+from volley.launch.sweep.run_process import Training
 from volley.launch.sweep.sweep_file import Options
-from volley.launch.sweep.training import Training
+from volley.launch.system import cores, ray_session
+from volley.launch.system.display import say
 
 
 def run(runs: Sequence[CheckedRun], options: Options, cluster: Cluster) -> None:

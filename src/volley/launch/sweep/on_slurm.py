@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from volley.launch.cluster import sbatch
-from volley.launch.cluster.description import Cluster
-from volley.launch.cluster.role_command import volley_command
-from volley.launch.sweep import training
+from volley.launch.config.cluster import Cluster
+from volley.launch.launchers import sbatch
+from volley.launch.launchers.role_command import volley_command
+from volley.launch.rundir.sweep_folder import RUN_LOG
+from volley.launch.sweep import run_process
 from volley.launch.sweep.checks import CheckedRun
 from volley.launch.sweep.sweep_file import Options
-from volley.launch.sweep_folder import RUN_LOG
 
 MOST_ELEMENTS = 1000  # Slurm's default MaxArraySize allows one more
 
@@ -38,7 +38,7 @@ def script(runs: Sequence[CheckedRun], options: Options, cluster: Cluster, folde
         cluster.slurm.partition,
     )
     paths = [f"    {shlex.quote(str(run.path))}" for run in runs]
-    arguments = " ".join(f'"{each}"' for each in training.arguments("$run"))
+    arguments = " ".join(f'"{each}"' for each in run_process.arguments("$run"))
     arguments += " --drop_replay" if options.drop_replay else ""
     command = sbatch.wrapped(cluster.slurm, volley_command(cluster, "learner"))
     return sbatch.script(

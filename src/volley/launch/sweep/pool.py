@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from volley import plugins
-from volley.errors import RunError
-from volley.launch import signals
-from volley.launch.display import describe_score, say
+from volley.common import plugins
+from volley.common.errors import RunError
+from volley.launch.rundir.sweep_folder import RUN_LOG
 from volley.launch.sweep.checks import CheckedRun
-from volley.launch.sweep_folder import RUN_LOG
-from volley.rl.replay import snapshots
+from volley.launch.system import signals
+from volley.launch.system.display import describe_score, say
+from volley.rl.storage import saved_replay
 
 _TICK_SECONDS = 0.2
 _STOP_SECONDS = 9.0
@@ -87,7 +87,7 @@ class Pool:
         with contextlib.suppress(OSError):  # a network file system may not show it yet
             score = f": {describe_score(json.loads((run.path / 'summary.json').read_bytes()))}"
         if self._drops_replay:
-            snapshots.drop(run.path)
+            saved_replay.drop(run.path)
         say(f"Finished {run.planned.path}{score} ({len(self._waiting) + len(self._running)} left)")
 
     def _stop(self) -> None:

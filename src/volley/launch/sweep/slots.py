@@ -5,9 +5,9 @@ import os
 import subprocess
 from typing import NamedTuple
 
-from volley.errors import InputError
-from volley.launch import control_groups, cores
+from volley.common.errors import InputError
 from volley.launch.sweep.sweep_file import Options
+from volley.launch.system import control_groups, cores
 
 
 class Slot(NamedTuple):

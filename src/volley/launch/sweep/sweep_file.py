@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from volley import settings
+from volley.common import settings
+from volley.common.errors import InputError, unknown
+from volley.common.settings import parse_number, setting
 from volley.envs.config import identify
 from volley.envs.suites import SUITES
-from volley.errors import InputError, unknown
-from volley.launch import config_files, sweep_folder
-from volley.launch.sweep_folder import PlannedRun
-from volley.settings import parse_number, setting
+from volley.launch.config import config_files
+from volley.launch.rundir import sweep_folder
+from volley.launch.rundir.sweep_folder import PlannedRun
 
 MOST_RUNS = 10_000
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from volley import plugins
+from volley.common import plugins
+from volley.common.errors import InputError
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, check_categories
-from volley.errors import InputError
+from volley.rl.core.variables import Arrays
 from volley.rl.data import columns
 from volley.rl.data.inputs import Part
 from volley.rl.data.schema import read_header
-from volley.rl.variables import Arrays
 
 
 def check_same_spec(expected: EnvSpec, came: EnvSpec, where: str) -> None:

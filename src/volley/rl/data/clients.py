@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from volley.errors import InputError, unknown
+from volley.common.errors import InputError, unknown
 from volley.rl.data import columns
 from volley.rl.data.inputs import Location, Part, open_parts
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tree
 
+from volley.common.errors import InputError, unknown
 from volley.envs import specs
 from volley.envs.specs import ArraySpec, Nest
-from volley.errors import InputError, unknown
 
 TEXT = ArraySpec((), object)  # a string, or bytes of any length
 

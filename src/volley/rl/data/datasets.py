@@ -9,8 +9,8 @@ import pyarrow as pa
 import tensorflow as tf
 import tree
 
+from volley.common.errors import InputError, unknown
 from volley.envs.specs import ArraySpec, Nest
-from volley.errors import InputError, unknown
 from volley.rl.data import columns as arrow
 from volley.rl.data.inputs import Location, Part, open_parts
 from volley.rl.data.schema import read_header

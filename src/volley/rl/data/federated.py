@@ -7,18 +7,18 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from volley.errors import InputError, RunError
-from volley.rl import variables
-from volley.rl.agent import PRIORITY, Agent, Metrics, UpdateContext
+from volley.common.errors import InputError, RunError
+from volley.rl.core import variables
+from volley.rl.core.agent import PRIORITY, Agent, Metrics, UpdateContext
+from volley.rl.core.experience import Windows
+from volley.rl.core.graphs import Traced
+from volley.rl.core.monitor import Monitor
+from volley.rl.core.step import Batch, Step
 from volley.rl.data.clients import ClientId
 from volley.rl.data.recording import Recording
-from volley.rl.experience import Windows
-from volley.rl.graphs import Traced
-from volley.rl.optimizers import optimizers_in
-from volley.rl.refresher import Refresher
-from volley.rl.step import Batch, Step
-from volley.rl.strategies import Spread
-from volley.rl.watch import Watcher
+from volley.rl.distributed.strategy import Strategy
+from volley.rl.optimizers.optimizer import optimizers_in
+from volley.rl.optimizers.refresher import Refresher
 
 
 class Federation:
@@ -48,9 +48,9 @@ class Federation:
         }
         self._fresh = variables.read(self._private)
         self._kept: dict[ClientId, variables.Arrays] = {}
-        self._traced_update = Traced(self._update, Watcher())
-        on_host = Spread(tf.distribute.OneDeviceStrategy("/CPU:0"))
-        self._refresher = Refresher(optimizers_in(agent.state), on_host, Watcher())
+        self._traced_update = Traced(self._update, Monitor())
+        on_host = Strategy(tf.distribute.OneDeviceStrategy("/CPU:0"))
+        self._refresher = Refresher(optimizers_in(agent.state), on_host, Monitor())
         self.updates = 0
 
     def round(self, clients: Mapping[ClientId, Recording], progress: float) -> dict[str, float]:

@@ -13,8 +13,8 @@ from typing import IO, Any, TypeAlias
 import pyarrow as pa
 from pyarrow import parquet
 
-from volley import files
-from volley.errors import InputError
+from volley.common import files
+from volley.common.errors import InputError
 
 # A path, "-", "host:port", a table, a record batch, an iterator of batches, or a list of these.
 Location: TypeAlias = Any

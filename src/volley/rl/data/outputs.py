@@ -8,8 +8,8 @@ from typing import IO
 import pyarrow as pa
 from pyarrow import parquet
 
-from volley import files
-from volley.errors import InputError
+from volley.common import files
+from volley.common.errors import InputError
 from volley.rl.data.inputs import SUFFIXES
 
 Write = Callable[[pa.RecordBatch], None]

@@ -12,15 +12,16 @@ from volley.envs import specs
 from volley.envs.base import EnvSpec, TimeStep
 from volley.envs.specs import Nest
 from volley.envs.statistics import Statistics
-from volley.rl.actor import Seat
-from volley.rl.agent import Agent
+from volley.rl.acting.actor import ActorPlacement
+from volley.rl.acting.rollout_worker import RolloutWorker
+from volley.rl.core.agent import Agent, step_spec
+from volley.rl.core.monitor import Monitor
+from volley.rl.core.step import Decision
 from volley.rl.data.recording import Episode, Recording
 from volley.rl.networks.last_action import with_last_action
-from volley.rl.player import Move, Player, step_spec
-from volley.rl.replay.unrolls import join
-from volley.rl.watch import Watcher
+from volley.rl.tables.unrolls import join
 
-_PULSE_SECONDS = 0.2
+_HEARTBEAT_SECONDS = 0.2
 
 
 def share_of(
@@ -46,10 +47,10 @@ class Playback:
     """
 
     def __init__(
-        self, episodes: Iterator[Episode], spec: EnvSpec, size: int, watcher: Watcher
+        self, episodes: Iterator[Episode], spec: EnvSpec, size: int, monitor: Monitor
     ) -> None:
         self.size = size
-        self._episodes, self._watcher = episodes, watcher
+        self._episodes, self._monitor = episodes, monitor
         # A stream may be silent for long, and the role must go on showing that it lives.
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "reader")
         self._next = self._thread.submit(next, episodes, None)
@@ -100,33 +101,39 @@ class Playback:
         yield from itertools.repeat((filler, no_action))
 
     def _take(self) -> Episode | None:
-        while not concurrent.futures.wait([self._next], _PULSE_SECONDS).done:
-            self._watcher.pulse()
+        while not concurrent.futures.wait([self._next], _HEARTBEAT_SECONDS).done:
+            self._monitor.heartbeat()
         episode = self._next.result()
         self._next = self._thread.submit(next, self._episodes, None)
         return episode
 
 
-class Follower(Player):
+class Follower(RolloutWorker):
     """Takes the recorded actions. The agent only adds its extras and its recurrent state."""
 
     def __init__(
-        self, agent: Agent, playback: Playback, slots: Sequence[int], seed: int, watcher: Watcher
+        self, agent: Agent, playback: Playback, slots: Sequence[int], seed: int, monitor: Monitor
     ) -> None:
-        super().__init__(agent, playback, slots, seed, watcher)
+        super().__init__(agent, playback, slots, seed, monitor)
         self._playback = playback
         step, state = step_spec(agent)
         self._needs_agent = bool(tree.flatten((step.extras, state)))
 
-    def _decide(self) -> tuple[Move, Nest]:
-        move, state = super()._decide() if self._needs_agent else (self.look(), self._state)
-        step = move.step._replace(action=self._playback.action)
-        return move._replace(step=step), with_last_action(state, step.action)
+    def _decide(self) -> tuple[Decision, Nest]:
+        decision, state = super()._decide() if self._needs_agent else (self.look(), self._state)
+        step = decision.step._replace(action=self._playback.action)
+        return decision._replace(step=step), with_last_action(state, step.action)
 
 
 @contextlib.contextmanager
 def following(
-    agent: Agent, episodes: Iterator[Episode], seat: Seat, generation: int, watcher: Watcher
-) -> Iterator[Player]:
-    with contextlib.closing(Playback(episodes, agent.spec, len(seat.slots), watcher)) as playback:
-        yield Follower(agent, playback, seat.slots, seat.policy_seed(generation), watcher)
+    agent: Agent,
+    episodes: Iterator[Episode],
+    placement: ActorPlacement,
+    generation: int,
+    monitor: Monitor,
+) -> Iterator[RolloutWorker]:
+    with contextlib.closing(
+        Playback(episodes, agent.spec, len(placement.slots), monitor)
+    ) as playback:
+        yield Follower(agent, playback, placement.slots, placement.policy_seed(generation), monitor)

@@ -7,11 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from volley.envs.games import Game, games_owed
+from volley.rl.core.step import FLAGS, Decision
 from volley.rl.data import columns
 from volley.rl.data.outputs import Write
 from volley.rl.data.schema import Header
-from volley.rl.player import Move
-from volley.rl.step import FLAGS
 
 _BATCH_BYTES = 8 * 2**20  # before compression
 _MOST_PIECE_ROWS = 256
@@ -30,36 +29,36 @@ class Recorder:
         self._waiting: list[pa.RecordBatch] = []
         self._waiting_rows = 0
 
-    def record(self, moves: Iterator[Move], slots: int, episodes: int) -> Iterator[Game]:
+    def record(self, decisions: Iterator[Decision], slots: int, episodes: int) -> Iterator[Game]:
         """Yields each game as it ends. They are the games that an evaluation would count."""
         owed = games_owed(slots, episodes)
         piece_rows = min(max(self._batch_rows // 4, 1), _MOST_PIECE_ROWS)
         playing = [_OpenEpisode(self._unnumbered, piece_rows) for _ in range(slots)]
         while owed.any():
-            move = next(moves)
-            arrays = self._columns(move)
+            decision = next(decisions)
+            arrays = self._columns(decision)
             for slot in np.flatnonzero(owed):
                 playing[slot].add([arrays[name][slot].copy() for name in self._unnumbered.names])
-                if move.step.is_last[slot]:
+                if decision.step.is_last[slot]:
                     self._add_episode(playing[slot].take(), number=episodes - owed.sum())
                     owed[slot] -= 1
-                    frames = int(move.episode_steps[slot]) * self._header.spec.frames_per_step
-                    is_truncated = not move.step.is_terminal[slot]
-                    yield Game(float(move.episode_return[slot]), frames, is_truncated)
+                    frames = int(decision.episode_steps[slot]) * self._header.spec.frames_per_step
+                    is_truncated = not decision.step.is_terminal[slot]
+                    yield Game(float(decision.episode_return[slot]), frames, is_truncated)
         self._flush()
 
-    def _columns(self, move: Move) -> dict[str, np.ndarray]:
-        step = move.step
+    def _columns(self, decision: Decision) -> dict[str, np.ndarray]:
+        step = decision.step
         is_stack = self._header.spec.is_frame_stack
         return {
-            "step": move.episode_steps,
+            "step": decision.episode_steps,
             "actor": np.arange(len(step.reward), dtype=np.int64),
             **columns.named(
                 "observation", step.observation[:, -1] if is_stack else step.observation
             ),
             **columns.named("action", step.action),
             "reward": step.reward,
-            "episode_return": move.episode_return,
+            "episode_return": decision.episode_return,
             **{name: getattr(step, name) for name in FLAGS},
             **columns.named("extras", step.extras),
         }

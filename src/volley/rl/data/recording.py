@@ -10,15 +10,15 @@ import pyarrow as pa
 import tensorflow as tf
 import tree
 
+from volley.common.errors import InputError
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, Nest
 from volley.envs.statistics import check_alike
-from volley.errors import InputError
+from volley.rl.core.step import FLAGS, Step
+from volley.rl.core.variables import Arrays
 from volley.rl.data import checks, columns, datasets
 from volley.rl.data.inputs import Location, Part, open_parts
 from volley.rl.data.schema import Header, read_header
-from volley.rl.step import FLAGS, Step
-from volley.rl.variables import Arrays
 
 _OPTIONAL_WITHOUT_HEADER = ("life_lost", "episode_return")
 _DATASET_SLICE_ROWS = 256  # a slice's frame stacks are copied out

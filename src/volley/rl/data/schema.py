@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from volley.common.errors import InputError, check_format
 from volley.envs import specs
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, Nest
-from volley.errors import InputError, check_format
+from volley.rl.core.step import FLAGS
 from volley.rl.data import columns
-from volley.rl.step import FLAGS
 
 FORMAT = 1
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from volley.common.errors import InputError
 from volley.envs.specs import Nest
-from volley.errors import InputError
-from volley.rl.replay import ports
+from volley.rl.distributed import ports
 
 _HEARTBEAT_MS = 50  # work is handed out and reported only at heartbeats
 _STAGED_FILE_BYTES = 16 * 2**20
@@ -56,7 +56,9 @@ def check_source(dataset: tf.data.Dataset) -> None:
         raise InputError("a Reverb table cannot be the source of a snapshot. Record episodes first")
 
 
-def shareable(dataset: tf.data.Dataset, folder: Path, pulse: Callable[[], None]) -> tf.data.Dataset:
+def shareable(
+    dataset: tf.data.Dataset, folder: Path, heartbeat: Callable[[], None]
+) -> tf.data.Dataset:
     """Gives the same elements as a dataset that workers can split, through `folder` if need be."""
     steps, inner = _operations(dataset)
     if steps <= _SHAREABLE and not any("PyFunc" in op for op in inner):
@@ -76,12 +78,12 @@ def shareable(dataset: tf.data.Dataset, folder: Path, pulse: Callable[[], None])
         ]
         return tf.nest.pack_sequence_as(element_spec, leaves, expand_composites=True)
 
-    paths = _stage(dataset.map(encode), folder, pulse)
+    paths = _stage(dataset.map(encode), folder, heartbeat)
     staged = tf.data.Dataset.from_tensor_slices(paths)
     return staged.flat_map(lambda path: tf.data.TFRecordDataset(path, "ZLIB")).map(decode)
 
 
-def _stage(records: tf.data.Dataset, folder: Path, pulse: Callable[[], None]) -> list[str]:
+def _stage(records: tf.data.Dataset, folder: Path, heartbeat: Callable[[], None]) -> list[str]:
     options = tf.io.TFRecordOptions("ZLIB", compression_level=1)
     remaining, paths, size = records.as_numpy_iterator(), list[str](), _STAGED_FILE_BYTES
     while size >= _STAGED_FILE_BYTES:
@@ -91,7 +93,7 @@ def _stage(records: tf.data.Dataset, folder: Path, pulse: Callable[[], None]) ->
             while size < _STAGED_FILE_BYTES and (record := next(remaining, None)) is not None:
                 writer.write(record)
                 size += len(record)
-                pulse()
+                heartbeat()
     return paths
 
 

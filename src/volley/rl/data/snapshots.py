@@ -15,10 +15,10 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.python.data.experimental.ops.distributed_save_op import distributed_save
 
-from volley import files
-from volley.errors import InputError, RunError, check_format, parsing, unknown
+from volley.common import files
+from volley.common.errors import InputError, RunError, check_format, parsing, unknown
+from volley.common.settings import parse_number
 from volley.rl.data import service
-from volley.settings import parse_number
 
 FORMAT = 1
 
@@ -64,7 +64,7 @@ def save_snapshot(
         raise InputError(f"cannot reach the dispatcher at {dispatcher}: {cause}")
     deadline = time.monotonic() + (math.inf if timeout_seconds is None else timeout_seconds)
 
-    def pulse() -> None:
+    def heartbeat() -> None:
         if time.monotonic() > deadline:
             raise RunError(f"the snapshot was not whole after {timeout_seconds} s")
 
@@ -73,13 +73,13 @@ def save_snapshot(
         _workplace(folder, dispatcher) as work,
     ):
         try:
-            dataset = service.shareable(dataset, work, pulse)
+            dataset = service.shareable(dataset, work, heartbeat)
         except tf.errors.OpError as error:
             raise RunError(f"the dataset failed: {error.message}") from error
         written = work / _WRITTEN
         servers = contextlib.nullcontext(dispatcher) if dispatcher else service.embedded(workers)
         with servers as address:
-            _write(dataset, written, address, _COMPRESSIONS[str(compression).upper()], pulse)
+            _write(dataset, written, address, _COMPRESSIONS[str(compression).upper()], heartbeat)
         for name in (_METADATA, _SPEC, _CHUNKS, _DONE):
             (written / name).rename(folder / name)
         files.write_json(folder / _MANIFEST, {"format": FORMAT, "chunk_bytes": _sizes(folder)})
@@ -130,7 +130,7 @@ def _write(
     folder: Path,
     address: str,
     compression: str | None,
-    pulse: Callable[[], None],
+    heartbeat: Callable[[], None],
 ) -> None:
     refusals = []
 
@@ -157,7 +157,7 @@ def _write(
             if cause := _why_unreachable(address):
                 raise RunError(f"lost the dispatcher at {address}: {cause}")
             probed = time.monotonic()
-        pulse()
+        heartbeat()
         time.sleep(0.02)
 
 

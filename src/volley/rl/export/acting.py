@@ -11,8 +11,9 @@ import tensorflow as tf
 import tree
 
 from volley.envs.specs import ArraySpec, Nest
-from volley.rl import actions
-from volley.rl.agent import ActContext, Agent
+from volley.rl.core import actions
+from volley.rl.core.agent import ActContext, Agent
+from volley.rl.core.step import Step
 from volley.rl.export.manifest import DISTRIBUTIONS, SEED
 from volley.rl.networks.distributions import (
     Categorical,
@@ -22,7 +23,6 @@ from volley.rl.networks.distributions import (
     noting_draws,
 )
 from volley.rl.networks.last_action import with_last_action
-from volley.rl.step import Step
 
 _NAMES = {kind: name for name, kind in DISTRIBUTIONS.items()}
 

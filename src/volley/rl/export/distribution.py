@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from volley.common.errors import InputError
 from volley.envs.specs import ArraySpec
-from volley.errors import InputError
-from volley.rl import actions
+from volley.rl.core import actions
 from volley.rl.networks.distributions import Distribution, SquashedGaussian
 
 

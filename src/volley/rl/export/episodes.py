@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 
+from volley.common.errors import InputError
 from volley.envs.specs import ArraySpec
-from volley.errors import InputError
+from volley.rl.core.variables import Arrays
 from volley.rl.data import columns
-from volley.rl.variables import Arrays
 
 _MOST_OPEN_BYTES = 2**30
 _EPISODE_OVERHEAD_BYTES = 1000

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tree
 
-from volley import files
+from volley.common import files
+from volley.common.errors import InputError, check_format, parsing
 from volley.envs import specs
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, Nest
-from volley.errors import InputError, check_format, parsing
 from volley.rl.networks.distributions import Categorical, EpsilonGreedy, Gaussian, SquashedGaussian
 
 FORMAT = 1

@@ -9,13 +9,13 @@ import pyarrow as pa
 import tree
 
 from volley.envs.specs import ArraySpec, Nest, check_categories
+from volley.rl.core.variables import Arrays
 from volley.rl.data import columns
 from volley.rl.data.inputs import Part
 from volley.rl.data.schema import read_header
 from volley.rl.export.episodes import Stretches, Tracker, stack_screens
 from volley.rl.export.manifest import Manifest, by_name
 from volley.rl.networks.last_action import has_last_action
-from volley.rl.variables import Arrays
 
 _BLOCK_BYTES = 2 * 2**20
 _MOST_BLOCK_ROWS = 8192

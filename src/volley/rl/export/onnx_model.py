@@ -9,7 +9,7 @@ import onnx
 import tensorflow as tf
 import tf2onnx
 
-from volley.errors import InputError, trying
+from volley.common.errors import InputError, trying
 from volley.rl.export.manifest import SEED
 from volley.rl.export.policy import Policy
 from volley.rl.export.tracing import tensor_specs

@@ -1,4 +1,4 @@
-"""An exported policy in memory: a function for people to call, and an agent for a `Player`."""
+"""An exported policy in memory: a function for people to call, and an agent for evaluation."""
 
 import secrets
 from typing import Any, NamedTuple
@@ -8,17 +8,17 @@ import numpy as np
 import tensorflow as tf
 import tree
 
+from volley.common.errors import InputError
 from volley.envs import specs
 from volley.envs.specs import ArraySpec, Nest
 from volley.envs.statistics import NormalizingWrappers, check_alike
-from volley.errors import InputError
-from volley.rl import actions
-from volley.rl.agent import ActContext, Agent, Metrics, UpdateContext, Variables
+from volley.rl.core import actions
+from volley.rl.core.agent import ActContext, Agent, Metrics, UpdateContext, Variables
+from volley.rl.core.step import Batch, Step
 from volley.rl.export.distribution import ActionDistribution
 from volley.rl.export.manifest import DISTRIBUTIONS, SEED, Manifest, as_nests, by_name
 from volley.rl.networks.distributions import Distribution
 from volley.rl.networks.last_action import with_last_action
-from volley.rl.step import Batch, Step
 
 _OPTIONAL = ("state", "is_first")
 _ALIGNMENT_BYTES = 64  # TensorFlow's kernels demand it

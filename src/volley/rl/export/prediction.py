@@ -8,14 +8,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 import pyarrow as pa
 
-from volley.errors import InputError
+from volley.common.errors import InputError
+from volley.rl.core.variables import Arrays
 from volley.rl.data import columns
 from volley.rl.data.inputs import Part
 from volley.rl.export.manifest import SEED, Manifest, by_name
 from volley.rl.export.observations import Block, Observations, joined
 from volley.rl.export.policy import Policy
 from volley.rl.networks.last_action import LAST_ACTION
-from volley.rl.variables import Arrays
 
 _ANSWERS = ("action", "value", "probabilities", "q_values", "mean", "log_deviation")
 _KEPT_PREFIX = "input/"  # for a kept column that has the name of an answer

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from volley import files
-from volley.errors import InputError
+from volley.common import files
+from volley.common.errors import InputError
 from volley.rl.export import manifest
 from volley.rl.export.policy import Policy
 from volley.rl.export.tracing import tensor_specs

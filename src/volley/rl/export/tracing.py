@@ -9,17 +9,17 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from volley import plugins
+from volley.common import plugins
+from volley.common.errors import InputError, trying
 from volley.envs import specs
 from volley.envs.config import EnvConfig
 from volley.envs.specs import ArraySpec, Nest
-from volley.errors import InputError, trying
-from volley.rl.agent import Agent
+from volley.rl.core.agent import Agent
+from volley.rl.core.step import FLAGS
 from volley.rl.export import manifest
 from volley.rl.export.acting import Reading, ancestors, read_act
 from volley.rl.export.manifest import SEED, Manifest, Ports
 from volley.rl.export.policy import Policy
-from volley.rl.step import FLAGS
 
 _FLAG = ArraySpec((), bool)
 _FIELDS = {

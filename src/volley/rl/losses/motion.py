@@ -7,9 +7,9 @@ objects and follow their paths, and those are the features that a policy needs.
 import tensorflow as tf
 
 from volley.envs.specs import ArraySpec
-from volley.rl.graphs import compiled
+from volley.rl.core.graphs import compiled
+from volley.rl.core.step import Step
 from volley.rl.losses.returns import accumulate_backwards
-from volley.rl.step import Step
 
 _CELL_PIXELS = 4  # a side
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from volley.envs import specs
 from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
-from volley.rl.agent import Compute
+from volley.rl.core.agent import Compute
 from volley.rl.networks import last_action, layers
 from volley.rl.networks.encoder import Encoder, EncoderConfig
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from volley.rl import replicas
+from volley.rl.distributed import replicas
 from volley.rl.losses import policy
 from volley.rl.networks.layers import lengths
 

@@ -7,17 +7,17 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from volley import plugins
+from volley.common import plugins
+from volley.common.errors import InputError, unknown
+from volley.common.settings import setting
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, Nest
-from volley.errors import InputError, unknown
-from volley.rl import actions
-from volley.rl.agent import Compute
+from volley.rl.core import actions
+from volley.rl.core.agent import Compute
 from volley.rl.networks import layers
 from volley.rl.networks.images import ImageEncoder, check_fits, image_layout
 from volley.rl.networks.normalizer import Normalizer
 from volley.rl.networks.torsos import PLANS, Padding
-from volley.settings import setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

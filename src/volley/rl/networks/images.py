@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from volley.common.errors import InputError
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, by_path
-from volley.errors import InputError
-from volley.rl import replicas
-from volley.rl.agent import Compute, Precision
-from volley.rl.graphs import compiled
+from volley.rl.core.agent import Compute, Precision
+from volley.rl.core.graphs import compiled
+from volley.rl.distributed import replicas
 from volley.rl.networks.torsos import PLANS, Padding, make_torso
 
 _SMALLEST_IMAGE_PIXELS = 20  # a smaller grid is read as a vector

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from volley.envs.specs import ArraySpec, Nest
-from volley.rl import actions
+from volley.rl.core import actions
+from volley.rl.core.step import Step
 from volley.rl.networks.layers import lengths
-from volley.rl.step import Step
 
 LAST_ACTION = "last_action"
 _INPUTS = "inputs"  # [B, T, width]

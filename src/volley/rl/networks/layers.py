@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from volley.rl.agent import Precision
+from volley.rl.core.agent import Precision
 
 RELU_GAIN = math.sqrt(2)
 

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from volley.envs.specs import ArraySpec
-from volley.rl import replicas
+from volley.rl.distributed import replicas
 
 _MOST_SIZE = 10.0  # or a number that has hardly varied so far would swamp all others
 # Bounds that lie further out than this say nothing about the numbers within them.

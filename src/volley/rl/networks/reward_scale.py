@@ -4,8 +4,8 @@ import math
 
 import tensorflow as tf
 
-from volley.rl import replicas
-from volley.rl.step import Step
+from volley.rl.core.step import Step
+from volley.rl.distributed import replicas
 
 _MOST_ORDINARY_MEAN = 30.0  # about twice Pendulum's worst step
 _LEAST_ORDINARY_COST = 1e-4  # of a step, in a task whose goal pays 1

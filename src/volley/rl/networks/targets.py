@@ -5,8 +5,8 @@ from typing import Generic, TypeVar
 
 import tensorflow as tf
 
+from volley.rl.core.variables import named_variables
 from volley.rl.networks.layers import seeded
-from volley.rl.variables import named_variables
 
 Copy = TypeVar("Copy")
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import tensorflow as tf
 
-from volley.rl.agent import Precision
+from volley.rl.core.agent import Precision
 from volley.rl.networks import layers
 
 Padding = Literal["cover", "valid", "same"]

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from volley.rl import replicas
+from volley.rl.distributed import replicas
 
 _SLOWEST_RATE = 0.02
 

@@ -1,1 +1,1 @@
-"""Tables and all traffic through them. No other package imports Reverb."""
+"""The replay buffer: windows of steps in a table, and sampling them."""

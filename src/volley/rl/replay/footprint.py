@@ -9,9 +9,9 @@ import tree
 
 from volley.envs.base import BatchedEnv
 from volley.envs.games import random_play
-from volley.rl.agent import Agent
-from volley.rl.replay.tables import TableSpec
+from volley.rl.core.agent import Agent
 from volley.rl.replay.windows import CHUNK_ROWS
+from volley.rl.tables.table_spec import TableSpec
 
 _SAMPLED_STEPS = 8 * CHUNK_ROWS
 

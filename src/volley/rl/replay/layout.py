@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-from volley.rl.agent import Agent
-from volley.rl.experience import Windows
-from volley.rl.player import step_spec
-from volley.rl.replay.tables import TableSpec
-from volley.rl.replay.unrolls import bare, unroll_table
+from volley.rl.core.agent import Agent, step_spec
+from volley.rl.core.experience import Windows
 from volley.rl.replay.windows import window_table
+from volley.rl.tables.table_spec import TableSpec
+from volley.rl.tables.unrolls import bare, unroll_table
 
 
 class Tables(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from volley.rl.replay.server import TableServer
-from volley.rl.replay.tables import TableSpec
+from volley.rl.core.step import Batch
 from volley.rl.replay.windows import LEAST_PRIORITY
-from volley.rl.step import Batch
+from volley.rl.tables.server import TableServer
+from volley.rl.tables.table_spec import TableSpec
 
 
 class Sample(NamedTuple):

@@ -9,21 +9,20 @@ import numpy as np
 import tensorflow as tf
 import tree
 
+from volley.common.errors import RunError
 from volley.envs import specs
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, Nest
-from volley.errors import RunError
-from volley.rl.agent import Agent
-from volley.rl.experience import Windows
-from volley.rl.finite import fields_not_finite
-from volley.rl.graphs import Traced
-from volley.rl.player import Move
-from volley.rl.replay.client import Connection
-from volley.rl.replay.screens import lead_rows, restack
-from volley.rl.replay.tables import TableSpec
-from volley.rl.replay.unrolls import join
-from volley.rl.step import FLAGS, Batch, Step
-from volley.rl.watch import Watcher
+from volley.rl.core.agent import Agent
+from volley.rl.core.experience import Windows
+from volley.rl.core.finite import fields_not_finite
+from volley.rl.core.graphs import Traced
+from volley.rl.core.monitor import Monitor
+from volley.rl.core.step import FLAGS, Batch, Decision, Step
+from volley.rl.tables.client import TableClient
+from volley.rl.tables.screens import lead_rows, restack
+from volley.rl.tables.table_spec import TableSpec
+from volley.rl.tables.unrolls import join
 
 LEAST_PRIORITY = 1e-6  # a window of priority 0 would never be sampled again
 # Rows are compressed in chunks, and a sample unpacks every chunk that it touches.
@@ -83,12 +82,12 @@ class WindowWriter:
         self,
         agent: Agent,
         table: TableSpec,
-        shards: Sequence[Connection],
-        watcher: Watcher,
+        shards: Sequence[TableClient],
+        monitor: Monitor,
     ) -> None:
         """`shards` has the one that each slot writes to."""
         self._spec, self._experience = agent.spec, agent.config.experience
-        self._priority = Traced(agent.priority, watcher)
+        self._priority = Traced(agent.priority, monitor)
         self._recent: collections.deque[Batch] = collections.deque(maxlen=self._experience.rows)
         self._time = 0
         # How many rows of each column a window takes. A state's is that of its first row alone.
@@ -115,10 +114,10 @@ class WindowWriter:
         }
         self._streams = [streams[shard] for shard in shards]
 
-    def write(self, moves: Sequence[Move]) -> None:
+    def write(self, decisions: Sequence[Decision]) -> None:
         """Takes one round. Each slot's rows are sent together, so that they share chunks."""
-        rows = [self._row(move, self._time + index) for index, move in enumerate(moves)]
-        priorities = [self._enter(move) for move in moves]
+        rows = [self._row(decision, self._time + index) for index, decision in enumerate(decisions)]
+        priorities = [self._enter(decision) for decision in decisions]
         for slot, cells in enumerate(self._cells):
             # The first row also stands in for the screens before it, which `restack` blanks.
             for _ in range(0 if cells else self._filler_rows):
@@ -132,19 +131,19 @@ class WindowWriter:
         cells = [None if column is None else column[slot] for column in row]
         return self._streams[slot].append(cells)
 
-    def _row(self, move: Move, time: int) -> list[np.ndarray | None]:
-        step = move.step
+    def _row(self, decision: Decision, time: int) -> list[np.ndarray | None]:
+        step = decision.step
         observation = step.observation[:, -1] if self._spec.is_frame_stack else step.observation
         flags = np.stack([getattr(step, name) for name in FLAGS], axis=-1)
         row = Rows(observation, step.action, step.reward, flags, step.extras)
         starts_window = time % self._experience.stride_steps == 0
-        state = [np.asarray(x) if starts_window else None for x in tree.flatten(move.state)]
+        state = [np.asarray(x) if starts_window else None for x in tree.flatten(decision.state)]
         return [*tree.flatten(row), *state]
 
-    def _enter(self, move: Move) -> list[float]:
+    def _enter(self, decision: Decision) -> list[float]:
         """Gives each slot's priority for the window that this move completes, or 0 for none."""
         experience, slots = self._experience, len(self._cells)
-        self._recent.append(Batch(move.step._replace(observation=()), move.state))
+        self._recent.append(Batch(decision.step._replace(observation=()), decision.state))
         self._time += 1
         start = self._time - experience.rows
         if start < 0 or start % experience.stride_steps:

@@ -1,0 +1,1 @@
+"""What families of agents share: base classes and their settings."""

@@ -1,0 +1,88 @@
+"""The settings that agents share. Each agent's presets change their defaults."""
+
+import dataclasses
+from typing import Literal
+
+from volley.common.settings import setting
+from volley.envs.base import EnvSpec
+from volley.rl.core.agent import AgentConfig
+from volley.rl.core.experience import Schedule, Unrolls, Windows
+from volley.rl.networks.encoder import EncoderConfig
+
+
+@dataclasses.dataclass(frozen=True)
+class NetworkConfig(AgentConfig, EncoderConfig):
+    envs: int = setting(16, 1, 65_536)
+    unroll_steps: int = setting(64, 1, 65_536)
+    minibatch_size: int = setting(256, 1)
+    discount: float = setting(0.99, 0, 1)
+
+    optimizer: Literal["soap", "adam", "rmsprop"] = "soap"
+    learning_rate: float = setting(1e-3, 0, 1e6)
+    rate_decay_power: float = setting(1.0, 0, 100)
+    final_rate_share: float = setting(0.1, 0, 1)
+    warmup_updates: int = setting(30, 0)
+    adam_beta1: float = setting(0.9, 0, 0.99999)
+    adam_beta2: float = setting(0.99, 0, 0.99999)
+    adam_epsilon: float = setting(1e-8, 1e-30, 1)
+    max_gradient_norm: float = setting(0.5, 1e-9, 1e9)
+    average_updates: int = setting(1, 1, 100_000)
+
+    def check(self, spec: EnvSpec) -> None:
+        self.check_observation(spec)
+
+
+@dataclasses.dataclass(frozen=True)
+class UnrollConfig(NetworkConfig):
+    epochs: int = setting(3, 1, 1000)
+    schedule: Schedule = "lockstep"
+    lag_rounds: int = setting(1, 0, 8)
+
+    @property
+    def experience(self) -> Unrolls:
+        return self.unrolls(self.envs, shuffles_steps=True)
+
+    def unrolls(self, batch_unrolls: int, shuffles_steps: bool) -> Unrolls:
+        return Unrolls(
+            slots=self.envs,
+            length_steps=self.unroll_steps,
+            batch_unrolls=batch_unrolls,
+            passes=self.epochs,
+            minibatch_steps=self.minibatch_size,
+            shuffles_steps=shuffles_steps,
+            schedule=self.schedule,
+            lag_rounds=self.lag_rounds,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class ReplayConfig(NetworkConfig):
+    return_steps: int = setting(1, 1, 100)
+    replay_steps: int = setting(100_000, 1, 10**10)
+    warmup_steps: int = setting(5000, 0, 10**10)
+    samples_per_insert: float = setting(2.0, 1e-3, 1e6)
+    updates_per_call: int = setting(1, 1, 1024)
+    priority_exponent: float = setting(0.0, 0, 4)
+    importance_exponent: float = setting(0.4, 0, 1)
+    final_importance_exponent: float = setting(1.0, 0, 1)
+
+    @property
+    def experience(self) -> Windows:
+        return self.windows(rows=self.return_steps + 1, stride_steps=1, are_transitions=True)
+
+    def windows(self, rows: int, stride_steps: int, are_transitions: bool) -> Windows:
+        return Windows(
+            slots=self.envs,
+            length_steps=self.unroll_steps,
+            batch_unrolls=self.envs,
+            rows=rows,
+            stride_steps=stride_steps,
+            skips_last_rows=are_transitions,
+            capacity_steps=self.replay_steps,
+            warmup_steps=self.warmup_steps,
+            samples_per_insert=self.samples_per_insert,
+            minibatch_windows=self.minibatch_size,
+            updates_per_call=self.updates_per_call,
+            priority_exponent=self.priority_exponent,
+            importance_exponents=(self.importance_exponent, self.final_importance_exponent),
+        )

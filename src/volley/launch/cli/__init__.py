@@ -1,0 +1,1 @@
+"""The `volley` command: its flags, and one module for each subcommand."""

@@ -1,0 +1,15 @@
+"""`volley doctor`."""
+
+from volley.launch.cli import flags
+
+COMMAND = flags.Command(
+    "doctor",
+    "Check this installation and machine, and say how to mend what fails.",
+    {"json": "print one JSON object"},
+)
+
+
+def run(parsed: flags.Parsed) -> None:
+    from volley.launch.doctor.checks import examine
+
+    examine(as_json=parsed["json"])

@@ -1,0 +1,77 @@
+"""`volley role`."""
+
+import dataclasses
+import os
+import time
+
+from volley.common import files
+from volley.common.errors import InputError, unknown
+from volley.launch.cli import flags
+from volley.launch.config import cluster_file
+from volley.launch.config.cluster import KINDS
+from volley.launch.launchers.vertex import replica
+from volley.launch.rundir import plugin_copies
+from volley.launch.supervisor import stdin_watch
+from volley.launch.supervisor.launch_spec import LaunchSpec
+from volley.launch.system import network, runtime
+
+COMMAND = flags.Command(
+    "role",
+    "Start one role of a run on this host. Learner 0 takes the settings, and tells the others.",
+    {
+        "cluster=FILE": "the cluster file, the same on every host",
+        "index=N": "which role of this kind, from 0 (the default)",
+        "address=HOST": "the host of learner 0, in place of the cluster file's",
+        **flags.RECIPE,
+        **flags.RUN,
+        "launch_spec=TEXT": "the cluster and the settings, from a launcher; - is standard input",
+    },
+    operand="|".join(KINDS),
+    numbers={"index": (int, 0)},
+)
+
+
+def run(parsed: flags.Parsed) -> None:
+    started_at = time.monotonic() - time.process_time()
+    kind, index = parsed["operand"].lower(), parsed["index"] or 0
+    if (
+        kind == "replica" and parsed["launch_spec"]
+    ):  # a cloud's container, which finds its own roles
+        os._exit(replica.run(_launch_spec(parsed)))
+    if kind not in KINDS:
+        raise unknown("role", kind, KINDS)
+    launch_spec = _launch_spec(parsed)
+    cluster = launch_spec.cluster
+    if kind not in cluster.groups:
+        raise InputError(f"the cluster file has no {kind}")
+    cluster = dataclasses.replace(cluster, address=parsed["address"] or cluster.chief_address)
+    os.environ.update(cluster.env_of(kind))
+    network.bypass_proxy([cluster.chief_address])
+    runtime.import_tensorflow()
+    from volley.launch.roles.role import CHIEF, Role
+    from volley.launch.supervisor.node_agent import NodeAgent
+    from volley.launch.train.training import lead
+
+    if Role(kind, index) == CHIEF:
+        with plugin_copies.received(launch_spec.plugins):
+            lead(
+                launch_spec.layers, launch_spec.run_dir, cluster, started_at, launch_spec.launch_id
+            )
+    else:
+        NodeAgent(Role(kind, index), cluster, launch_spec.launch_id, launch_spec.layers).run()
+
+
+def _launch_spec(parsed: flags.Parsed) -> LaunchSpec:
+    source = parsed["launch_spec"]
+    if bool(source) == bool(parsed["cluster"]):
+        raise InputError(
+            "volley role needs --cluster=FILE, unless a launcher gives it --launch_spec"
+        )
+    if not source:
+        cluster = cluster_file.read(files.typed_path(parsed["cluster"]))
+        return LaunchSpec(cluster, run_dir=parsed["run_dir"], layers=flags.layers(parsed))
+    if source != "-":
+        return LaunchSpec.from_text(source)
+    launch_spec = LaunchSpec.from_text(stdin_watch.first_line())
+    stdin_watch.hold(launch_spec.silence_seconds)
+    return launch_spec

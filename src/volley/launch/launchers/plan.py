@@ -1,0 +1,37 @@
+"""A checked run that is ready for a launcher."""
+
+import dataclasses
+from pathlib import Path
+
+from volley.launch.config.cluster import Cluster
+from volley.launch.config.run_config import RunConfig
+from volley.launch.roles.role import CHIEF, Role
+from volley.launch.supervisor.launch_spec import LaunchSpec
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    config: RunConfig
+    launch_spec: LaunchSpec
+    is_dry_run: bool
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.launch_spec.cluster
+
+    @property
+    def directory(self) -> Path:
+        assert self.launch_spec.run_dir
+        return Path(self.launch_spec.run_dir)
+
+    @property
+    def roles(self) -> list[Role]:
+        return [Role(*role) for role in self.cluster.roles]
+
+    def on(self, cluster: Cluster) -> "Plan":
+        return dataclasses.replace(
+            self, launch_spec=dataclasses.replace(self.launch_spec, cluster=cluster)
+        )
+
+    def launch_spec_text(self, role: Role) -> str:
+        return (self.launch_spec if role == CHIEF else self.launch_spec.for_others()).to_text()

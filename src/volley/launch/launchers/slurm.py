@@ -1,0 +1,160 @@
+"""`--launcher=slurm`."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+
+from volley.common import files, run_files
+from volley.common.errors import InputError
+from volley.launch.config.cluster import Cluster
+from volley.launch.launchers import sbatch
+from volley.launch.launchers.plan import Plan
+from volley.launch.launchers.role_command import role_command
+from volley.launch.roles.role import CHIEF, Role
+from volley.launch.rundir import plugin_copies
+from volley.launch.rundir.run_directory import RunDirectory
+from volley.launch.system.display import say
+
+_DEFAULT_CPUS = {"learner": 2, "actor": 2, "evaluator": 1, "tensorboard": 0}
+_DEFAULT_MEMORY_GIB = 2.0  # of a role that names none, beside one that does
+# Restarts a role until the script ends. Status 2 is a refusal, which another try would not mend.
+_KEEP = """\
+keep() {
+    trap 'kill $(jobs -p) 2>/dev/null; exit' TERM
+    while true; do
+        "$@" &
+        wait $!
+        case $? in 0 | 2) return ;; esac
+        sleep 2
+    done
+}
+trap 'kill $(jobs -p) 2>/dev/null' EXIT"""
+# These variables describe the learners' nodes, and srun would add them to any step's request.
+# Without --export, a site that exports nothing to jobs would keep the set-up from the steps.
+_STEP = """\
+step() {
+    unset SLURM_MEM_PER_{CPU,GPU,NODE} SLURM_{CPUS,TRES}_PER_TASK
+    exec srun --nodes=1 --ntasks=1 --overlap --cpu-bind=none --export=ALL "$@"
+}"""
+
+
+def launch(plan: Plan) -> None:
+    plan = plan.on(_allotted(plan.cluster))
+    text = _script(plan)
+    if plan.is_dry_run:
+        say(text)
+        return
+    directory = RunDirectory(plan.directory)
+    stored = directory.stored_config()
+    if not stored and (directory.path / run_files.SLURM_SCRIPT).exists():
+        raise InputError(
+            f"{directory.path} holds {run_files.SLURM_SCRIPT} but no run. A run would overwrite it"
+        )
+    sbatch.check(text)
+    sbatch.check_not_queued(directory.path)
+    with directory.locked(stored):
+        if not stored:
+            plugin_copies.keep(directory.path, plan.launch_spec.plugins)
+        directory.write_config(dataclasses.asdict(plan.config))
+        with files.replacing(directory.path / run_files.SLURM_SCRIPT) as file:
+            file.write(text.encode())
+    sbatch.submit(text, directory.path)
+
+
+def _allotted(cluster: Cluster) -> Cluster:
+    nodes, learners = cluster.slurm.nodes, cluster.learner.size
+    for kind, group in cluster.groups.items():
+        if group.hosts:
+            raise InputError(
+                f"Slurm chooses the nodes, so leave {kind}.hosts out. slurm.options may give "
+                "--nodelist or --constraint"
+            )
+        if group.device == "tpu":
+            raise InputError("--launcher=slurm knows GPUs, but no TPUs")
+        cluster = cluster.with_group(kind, cpus=group.cpus or _DEFAULT_CPUS[kind] or None)
+    if nodes == 1 and learners > 1 and cluster.learner.accelerator:
+        raise InputError("on one node, use one learner with learner.accelerator_count GPUs")
+    if nodes == 1:
+        return dataclasses.replace(cluster, address="127.0.0.1", interface=None)
+    if not learners < nodes <= learners + cluster.actor.size:
+        raise InputError(
+            f"each learner takes a node and the actors share the rest, so slurm.nodes must be 1, "
+            f"or from {learners + 1} to {learners + cluster.actor.size}, not {nodes}"
+        )
+    return cluster
+
+
+def _components(cluster: Cluster) -> list[sbatch.Nodes]:
+    settings = cluster.slurm
+    sizes = {kind: group.size for kind, group in cluster.groups.items()}
+    if settings.nodes == 1:
+        return [_nodes(cluster, 1, sizes, settings.partition)]
+    actor_nodes = settings.nodes - sizes["learner"]
+    actors = {"actor": math.ceil(sizes.pop("actor") / actor_nodes)}
+    learners = _nodes(cluster, sizes["learner"], dict.fromkeys(sizes, 1), settings.partition)
+    if learners.memory_gib and not cluster.actor.memory_gib:  # or sbatch repeats the learners'
+        cluster = cluster.with_group("actor", memory_gib=_DEFAULT_MEMORY_GIB)
+    return [
+        learners,
+        _nodes(cluster, actor_nodes, actors, settings.actor_partition or settings.partition),
+    ]
+
+
+def _nodes(
+    cluster: Cluster, count: int, roles_per_node: Mapping[str, int], partition: str | None
+) -> sbatch.Nodes:
+    groups = [cluster.groups[kind] for kind, n in roles_per_node.items() for _ in range(n)]
+    memory_gib = sum(group.memory_gib or _DEFAULT_MEMORY_GIB for group in groups)
+    # The roles of a node share its GPUs.
+    accelerated = next((group for group in groups if group.accelerator), groups[0])
+    return sbatch.Nodes(
+        count,
+        cpus=sum(group.cpus or 0 for group in groups),
+        memory_gib=memory_gib if any(group.memory_gib for group in groups) else None,
+        accelerator=accelerated.accelerator,
+        gpus=accelerated.accelerator_count,
+        partition=partition,
+    )
+
+
+def _script(plan: Plan) -> str:
+    cluster = plan.cluster
+    chiefs = dataclasses.replace(
+        plan.launch_spec, plugins={}
+    )  # it finds those in the run directory
+
+    def command(role: Role) -> str:
+        words = sbatch.wrapped(cluster.slurm, role_command(cluster, role.kind, role.index, None))
+        launch_spec = "$settings" if role == CHIEF else "$cluster"
+        return f'{words} --launch_spec="{launch_spec}" --address="$address"'
+
+    lines = [
+        f"cluster={plan.launch_spec.for_others().to_text()}",
+        f"settings={chiefs.to_text()}",
+        f"address={_address(cluster)}",
+        _KEEP,
+        *([_STEP] if cluster.slurm.nodes > 1 else []),
+        *(f"keep {_step(cluster, role)}{command(role)} &" for role in plan.roles if role != CHIEF),
+    ]
+    own_flags = ["--output=logs/slurm-%j.log"]
+    # The chief runs without srun, which would answer SIGTERM by killing it before it has saved.
+    return sbatch.script(
+        cluster.slurm, plan.directory.name, _components(cluster), own_flags, lines, command(CHIEF)
+    )
+
+
+def _address(cluster: Cluster) -> str:
+    if cluster.address:
+        return cluster.address
+    if cluster.interface:
+        first_address = "awk -F'[ /]+' '{print $4; exit}'"
+        return f"$(ip -4 -o address show dev {cluster.interface} | {first_address})"
+    return "$(hostname)"
+
+
+def _step(cluster: Cluster, role: Role) -> str:
+    """Gives what takes a role to its node, or nothing if that is the chief's."""
+    if cluster.slurm.nodes == 1 or role.kind not in ("learner", "actor"):
+        return ""
+    nodes = cluster.learner.size if role.is_learner else cluster.slurm.nodes - cluster.learner.size
+    return f"step --het-group={0 if role.is_learner else 1} --relative={role.index % nodes} "

@@ -1,0 +1,1 @@
+"""Commands that use a trained policy: `eval`, `record`, `export` and `predict`."""

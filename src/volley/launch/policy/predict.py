@@ -1,0 +1,93 @@
+"""`volley predict`."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from volley.common import files
+from volley.common.errors import InputError, RunError
+from volley.launch.config.resolve import Layer
+from volley.launch.policy import timeouts
+from volley.launch.policy.predict_on_ray import spread
+from volley.launch.policy.sources import open_policy
+from volley.launch.system import ray_session, runtime
+from volley.rl.data.inputs import Location, Part, open_parts
+from volley.rl.data.outputs import Output
+from volley.rl.export import manifest, prediction
+from volley.rl.export.observations import Observations, joined
+
+# Each batch of a file has a record, which the writer holds in memory to the end.
+_GATHERED_BYTES = 4 * 2**20
+_MOST_GATHERED_BATCHES = 2000
+
+
+def predict(
+    operand: str,
+    location: Location,
+    output: Output,
+    *,
+    layers: Sequence[Layer] = (),
+    kept: Sequence[str] = (),
+    episode_column: str | None = None,
+    checkpoint_name: str | None = None,
+    threads: int = 1,
+    on_ray: bool = False,
+    ray_address: str | None = None,
+) -> int:
+    """Gives the number of rows."""
+    with runtime.output_to_stderr(), contextlib.ExitStack() as stack:
+        with timeouts.only(operand, layers).patience():
+            policy = open_policy(operand, checkpoint_name)
+        parts = open_parts(location)
+        _check_apart(parts, output)
+        tables = [Observations(part, policy.manifest, kept, episode_column) for part in parts]
+        schema = prediction.answers_schema(policy.manifest, parts, kept)
+        if on_ray:
+            export, paths = _shared_paths(operand, parts)
+            stack.enter_context(ray_session.connect(ray_address))
+            answers = spread(export, paths, kept, episode_column, schema)
+        else:
+            tables.reverse()  # each is dropped once it is done, with its open episodes
+            answers = (
+                batch
+                for _ in parts
+                for batch in prediction.predict(policy, tables.pop(), kept, schema, threads)
+            )
+        rows = 0
+        try:
+            with output.writing(schema) as write:
+                for batch in gathered(answers) if output.path else answers:
+                    write(batch)
+                    rows += batch.num_rows
+        except BrokenPipeError as error:
+            raise RunError("the reader of standard output left before the last answer") from error
+    return rows
+
+
+def _check_apart(parts: Sequence[Part], output: Output) -> None:
+    is_taken = output.path is not None and output.path.exists()
+    if is_taken and any(part.path and part.path.samefile(str(output.path)) for part in parts):
+        raise InputError(f"{output.path} is also an input. Write the answers elsewhere")
+
+
+def _shared_paths(operand: str, parts: Sequence[Part]) -> tuple[Path, list[Path]]:
+    export = files.typed_path(operand)
+    if not manifest.is_export(export):
+        raise InputError("Ray's workers need an export, since a run's checkpoints come and go")
+    if not (paths := [part.path for part in parts if part.path]):
+        raise InputError(f"Ray spreads the files of a folder, and {parts[0].name} is a stream")
+    return export, paths
+
+
+def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    pieces, size_bytes = [], 0
+    for batch in batches:
+        pieces.append(batch)
+        size_bytes += batch.get_total_buffer_size()
+        if size_bytes >= _GATHERED_BYTES or len(pieces) >= _MOST_GATHERED_BATCHES:
+            yield joined(pieces)
+            pieces, size_bytes = [], 0
+    if pieces:
+        yield joined(pieces)

@@ -1,0 +1,126 @@
+"""Finds what would make a run fail, before anything is written."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from volley.common import plugins
+from volley.common.errors import InputError, trying
+from volley.envs import specs
+from volley.envs.base import EnvSpec
+from volley.envs.factory import probe_spec
+from volley.launch.config import init_from
+from volley.launch.config.run_config import RunConfig
+from volley.launch.preflight import memory_budget
+from volley.launch.roles.job import build_agent
+from volley.launch.system import forking, runtime
+from volley.launch.system.watchdog import Watchdog
+from volley.rl.core import variables
+from volley.rl.core.agent import Agent
+from volley.rl.core.experience import Windows
+from volley.rl.distributed.devices import check_gpus_suffice, choose_device
+from volley.rl.learning import dry_run
+from volley.rl.storage import checkpoints
+
+_AGENTS_PARTS = ("agent.name", "agent.network")
+
+
+class Findings(NamedTuple):
+    spec: EnvSpec
+    users_modules: dict[str, str]
+
+
+def check(
+    config: RunConfig, resumed: Path | None, in_this_process: bool, is_one_host: bool = True
+) -> Findings:
+    """Runs on the chief learner's host. Roles on other hosts check their own devices.
+
+    A launcher that will fork must not run TensorFlow, so it has a child do the work.
+    """
+    if in_this_process:
+        if config.learner.count > 1:
+            raise InputError(
+                f"learner.count is {config.learner.count}, but --launcher=inline and --debug run "
+                "in one process, which holds one learner"
+            )
+        with Watchdog(compile_seconds=config.launcher.compile_seconds).patience():
+            _check_devices(config, is_one_host)
+            return check_beyond_devices(config, resumed, is_one_host)
+    if runtime.has_tensorflow_started():
+        raise InputError(
+            f"loading {config.agent.name} runs TensorFlow, after which no role can be forked. "
+            "Make its tensors and layers inside methods, or pass --launcher=inline"
+        )
+
+    def work() -> list[dict[str, Any]]:
+        runtime.start_tensorflow(threads=1, uses_gpu=True)
+        _check_devices(config, is_one_host)
+        spec, modules = check_beyond_devices(config, resumed, is_one_host)
+        return [spec.to_json(), modules]
+
+    spec, modules = forking.call_in_child(work, config.launcher.compile_seconds)
+    return Findings(EnvSpec.from_json(spec), modules)
+
+
+def try_agent(
+    config: RunConfig, spec: EnvSpec, weights: variables.Arrays | None, source: str
+) -> Agent:
+    """Builds an agent with these weights, if any. One that cannot be built is bad input."""
+    config.agent.check(spec)
+    with trying(f"building {config.agent.name}"):
+        agent = build_agent(config, spec, is_blank=True)
+    try:
+        if weights is not None:
+            variables.write(agent.published_variables, weights)
+    except specs.SpecMismatchError as error:
+        raise InputError(f"{source}: {error}") from error
+    return agent
+
+
+def check_inputs(config: RunConfig, spec: EnvSpec) -> Agent:
+    """Checks what does not depend on the host that a new run will get."""
+    _check_dataset(config, spec)
+    return try_agent(config, spec, init_from.weights(config), f"--init_from={config.init_from}")
+
+
+def _check_dataset(config: RunConfig, spec: EnvSpec) -> EnvSpec:
+    """Gives the spec with the statistics that a dataset was recorded under."""
+    if not config.dataset.path:
+        return spec
+    from volley.launch.config import offline
+
+    return offline.open_recording(config, spec).spec
+
+
+def _check_devices(config: RunConfig, is_one_host: bool) -> None:
+    learner = config.learner
+    choose_device(learner.device, "float32", learner.device_count)
+    if is_one_host:
+        check_gpus_suffice(learner.device, learner.device_count, learner.count)
+    if is_one_host and config.plays_on_gpu:
+        choose_device("gpu", "float32")
+
+
+def check_beyond_devices(config: RunConfig, resumed: Path | None, is_one_host: bool) -> Findings:
+    spec = probe_spec(config.env)
+    config.agent.check(spec)
+    memory_budget.check_rounds(config, spec)
+    spec = _check_dataset(config, spec)
+    # The learner gives the warnings.
+    checkpoint = resumed and checkpoints.read_newest(resumed, warn=lambda _: None)
+    weights = checkpoint.policy if checkpoint else init_from.weights(config)
+    has_plugin = any(plugins.is_plugin(str(config.flat().get(key))) for key in _AGENTS_PARTS)
+    has_replay = isinstance(config.agent.experience, Windows)
+    if weights or has_plugin or has_replay:  # otherwise it would only slow the start
+        source = str(resumed) if checkpoint else f"--init_from={config.init_from}"
+        with tf.device("CPU"):  # a GPU might first compile its kernels
+            agent = try_agent(config, spec, weights, source)
+            if has_plugin:
+                with trying(f"rehearsing {config.agent.name}"):
+                    dry_run.rehearse(agent)
+            if has_replay:
+                memory_budget.check_replay(
+                    config, agent, 1 if is_one_host else config.learner.count
+                )
+    return Findings(spec, plugins.users_modules())

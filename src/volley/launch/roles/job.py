@@ -1,0 +1,94 @@
+"""What all roles of a run are told, and the agent that each builds from it."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from volley.agents import agent_class
+from volley.common import seeds
+from volley.envs.base import EnvSpec
+from volley.launch.config.resolve import resolve
+from volley.launch.config.run_config import RunConfig
+from volley.launch.rundir.run_directory import FORMAT
+from volley.launch.system import cores
+from volley.launch.system.cores import Placement
+from volley.rl.core.agent import PLAIN, Agent, Compute
+from volley.rl.distributed.devices import has_nvidia_driver
+from volley.rl.distributed.endpoint import Endpoint
+from volley.rl.networks.layers import seeded
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    config: RunConfig
+    spec: EnvSpec
+    placement: Placement
+    directory: Path  # on the chief learner's host, which others need not share
+    control: Endpoint  # the chief learner's
+    replays: tuple[Endpoint, ...]  # each learner's shard
+    collectives: tuple[Endpoint, ...]  # where each learner meets the others
+    started_at: float  # on the monotonic clock: where this start's share of the wall time begins
+    generation: int = 0
+    board: tuple[str, int] | None = None  # where TensorBoard listens
+
+    def to_json(self) -> dict[str, Any]:
+        """Gives what holds on any host."""
+        return {
+            "config": {
+                "format": FORMAT,
+                **self.config.flat(),
+                "actors.count": self.placement.actors,
+            },
+            "spec": self.spec.to_json(),
+            "directory": str(self.directory),
+            "control": vars(self.control),
+            "replays": list(map(vars, self.replays)),
+            "collectives": list(map(vars, self.collectives)),
+            "generation": self.generation,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any], own_cores: int) -> "Job":
+        config = resolve(data["config"])
+        return cls(
+            config,
+            EnvSpec.from_json(data["spec"]),
+            place_apart(config, own_cores),
+            Path(data["directory"]),
+            Endpoint(**data["control"]),
+            tuple(Endpoint(**endpoint) for endpoint in data["replays"]),
+            tuple(Endpoint(**endpoint) for endpoint in data["collectives"]),
+            time.monotonic(),
+            data["generation"],
+        )
+
+
+def place_here(config: RunConfig, shared_cores: int) -> Placement:
+    """Places roles that all share this machine."""
+    return cores.place(
+        shared_cores,
+        config.agent.experience.slots,
+        learner_has_gpu=config.learner.device != "cpu" and has_nvidia_driver(),
+        actors=config.actors.count,
+        actor_threads=config.actors.threads,
+        learner_threads=config.learner.threads,
+    )
+
+
+def place_apart(config: RunConfig, own_cores: int) -> Placement:
+    """Places a role that has these cores to itself."""
+    placement = place_here(config, own_cores)
+    slots = math.ceil(config.agent.experience.slots / placement.actors)
+    threads = config.actors.threads or min(own_cores, slots)
+    return dataclasses.replace(placement, actor_threads=threads)
+
+
+def build_agent(
+    config: RunConfig, spec: EnvSpec, compute: Compute = PLAIN, is_blank: bool = False
+) -> Agent:
+    """A blank agent is quicker to build, and of use only once it has been given weights."""
+    with seeded(None if is_blank else seeds.derive(config.seed, seeds.Stream.WEIGHTS)):
+        return agent_class(config.agent.name)(config.agent, spec, compute)

@@ -1,0 +1,178 @@
+"""A learner's role: opens its tables and records, trains, and closes them in order."""
+
+import contextlib
+import os
+import socket
+from pathlib import Path
+
+import numpy as np
+
+from volley.common import seeds
+from volley.common.errors import RunError
+from volley.launch.config import init_from
+from volley.launch.roles.channel import Channel
+from volley.launch.roles.job import Job, build_agent
+from volley.launch.rundir.run_directory import RunDirectory
+from volley.launch.system import runtime
+from volley.rl.core import variables
+from volley.rl.core.agent import Agent, Compute
+from volley.rl.core.finite import NotFiniteError
+from volley.rl.distributed import devices
+from volley.rl.distributed.collective import Collective
+from volley.rl.distributed.strategy import Strategy
+from volley.rl.learning.learner import Learner
+from volley.rl.learning.replay_buffer import ReplayBuffer
+from volley.rl.learning.shard import Shard
+from volley.rl.learning.trainer import DeviceBatch
+from volley.rl.learning.trainers import make_trainer
+from volley.rl.replay.layout import Tables
+from volley.rl.storage.run_storage import RunStorage
+from volley.rl.tables.batches import BatchSource
+from volley.rl.tables.control import ControlServer
+from volley.rl.tables.server import TableServer
+
+
+def learn(job: Job, index: int, channel: Channel) -> None:
+    config = job.config
+    device = _take_devices(job, index)
+    name = f"Learner {index}" if config.learner.count > 1 else "The learner"
+    channel.say(f"{name} runs on {device.description}.")
+    strategy = Strategy.over(device, job.collectives, index)
+    collective = Collective(channel, config.learner.count, index, job.control.contact_seconds)
+    devices.check_gpus_unshared(device, collective)
+    pieces = 1 if device.is_accelerator else runtime.batch_pieces(job.placement.learner_threads)
+    with strategy.tf_strategy.scope():
+        agent = build_agent(config, job.spec, Compute(device.precision, pieces))
+    (_follow if index else _lead)(job, agent, strategy, collective, channel)
+
+
+def _take_devices(job: Job, index: int) -> devices.Device:
+    config = job.config.learner
+    device = devices.choose_device(config.device, config.precision, config.device_count)
+    if device.kind == "GPU":
+        hosts = [socket.gethostbyname(shard.host) for shard in job.replays]
+        sharers = [other for other, host in enumerate(hosts) if host == hosts[index]]
+        devices.share_gpus(device.count, sharers.index(index), len(sharers))
+    return device
+
+
+def _lead(
+    job: Job, agent: Agent, strategy: Strategy, collective: Collective, channel: Channel
+) -> None:
+    config = job.config
+    with contextlib.ExitStack() as servers:
+        try:
+            storage = _open_storage(job, agent, channel)
+            shard = _open_shard(
+                job, agent, strategy, collective, channel, servers, storage.counters.frames
+            )
+            control = ControlServer(
+                job.control, agent.published_variables, config.agent.experience.lag_rounds
+            )
+            servers.callback(control.stop)
+            learner = Learner(
+                shard,
+                control,
+                storage,
+                channel,
+                job.generation,
+                budget_frames=config.frames,
+                stop_at_score=config.stop_at_score,
+                log_seconds=config.learner.log_seconds,
+                evaluate_every_frames=config.evaluator.every_frames,
+            )
+            channel.send(needs_patience=False)
+            learner.run()
+            channel.send(is_closing=True)  # first, so that the others' leaving surprises nobody
+            channel.send(summary=learner.close(), is_finished=learner.is_finished)
+        except OSError as error:
+            if error.filename is None:
+                raise
+            reason = os.strerror(error.errno or 0)
+            raise RunError(f"{error.filename}: {reason}; the last checkpoint stays") from error
+        finally:
+            channel.send(is_closing=True)  # the servers stop only when their clients have left
+
+
+def _follow(
+    job: Job, agent: Agent, strategy: Strategy, collective: Collective, channel: Channel
+) -> None:
+    with contextlib.ExitStack() as servers:
+        shard = _open_shard(job, agent, strategy, collective, channel, servers)
+        channel.send(needs_patience=False)
+        try:
+            shard.follow()
+        except NotFiniteError as error:
+            raise RunError(f"{error}. The last good checkpoint stays") from error
+
+
+def _open_storage(job: Job, agent: Agent, channel: Channel) -> RunStorage:
+    config = job.config
+    storage = RunStorage(
+        job.directory,
+        agent,
+        config.checkpoint,
+        job.generation,
+        job.started_at,
+        channel,
+        bool(config.dataset.path),
+    )
+    if storage.is_resumed:
+        channel.say(f"Resuming from the checkpoint at {storage.counters.frames:,} frames.")
+    elif config.init_from:
+        channel.say(init_from.load(agent, config))
+    channel.show(storage.progress())
+    return storage
+
+
+def _open_shard(
+    job: Job,
+    agent: Agent,
+    strategy: Strategy,
+    collective: Collective,
+    channel: Channel,
+    servers: contextlib.ExitStack,
+    frames: int = 0,
+) -> Shard:
+    """Every learner starts from the chief's generation, frames, weights and state."""
+    config, experience = job.config, agent.config.experience
+    generation, frames = collective.from_chief(np.array([job.generation, frames])).tolist()
+    for kept in (agent.published_variables, agent.state) if collective.size > 1 else ():
+        variables.write(kept, collective.from_chief(variables.read(kept)))
+
+    tables, endpoint = Tables.of(agent, collective.size), job.replays[collective.index]
+    seed = seeds.derive(config.seed, seeds.Stream.MINIBATCHES, generation)
+    trainer = make_trainer(agent, tables, strategy, seed, channel)
+    memory, stage = None, trainer.stage
+    if tables.replay:
+        memory = ReplayBuffer(
+            experience,
+            tables,
+            endpoint,
+            collective,
+            channel,
+            run_directory=_replay_directory(job, collective.index, channel),
+            every_seconds=config.checkpoint.replay_seconds,
+            is_resumed=frames > 0,
+            stages_ahead=not strategy.is_on_host,
+        )
+        servers.callback(memory.stop)
+        server, stage = memory.server, lambda data: DeviceBatch(data, [])  # only for the records
+    else:
+        server = TableServer(endpoint, tables.served)
+        servers.callback(server.stop)
+    batches = BatchSource(server, tables.queue, experience, generation, collective.size, stage)
+    servers.callback(batches.stop)
+    return Shard(trainer, batches, memory, collective)
+
+
+def _replay_directory(job: Job, index: int, channel: Channel) -> Path | None:
+    """Another host may have nothing at the run directory's path, or another run."""
+    if index == 0 or RunDirectory(job.directory).run_id == job.control.run_id:
+        return job.directory
+    if job.config.checkpoint.replay_seconds is not None:
+        channel.say(
+            f"Warning: learner {index} cannot see {job.directory}, so its shard of the replay is "
+            "not saved. After a restart it will refill."
+        )
+    return None

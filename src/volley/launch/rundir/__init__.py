@@ -1,0 +1,1 @@
+"""Run directories and sweep folders, as the commands see them."""

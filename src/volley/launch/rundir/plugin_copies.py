@@ -1,0 +1,80 @@
+"""A run keeps the user's code as it was at launch, and imports that from then on."""
+
+import base64
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from volley.common import files, plugins, run_files
+from volley.common.errors import check_format, parsing
+
+FORMAT = 1
+
+_INDEX = "index.json"
+
+# By module: the path of its "original", and its code as "base64".
+Sources = Mapping[str, Mapping[str, str]]
+
+
+def read(originals: Mapping[str, str]) -> Sources:
+    """Gives each module's code as this process imports it: from a copy, if it has one."""
+    return {
+        module: {
+            "original": original,
+            "base64": base64.b64encode(plugins.file_read(module, original).read_bytes()).decode(),
+        }
+        for module, original in originals.items()
+    }
+
+
+def keep(run: Path, sources: Sources) -> None:
+    write(run, sources)
+    use(run)
+
+
+def write(run: Path, sources: Sources) -> None:
+    if not sources:
+        return
+    originals = {module: source["original"] for module, source in sources.items()}
+    for module, source in sources.items():
+        copy = _copy(run, module, source["original"])
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with files.replacing(copy) as file:
+            file.write(base64.b64decode(source["base64"]))
+    files.write_json(run / run_files.PLUGINS / _INDEX, {"format": FORMAT, "originals": originals})
+
+
+@contextlib.contextmanager
+def received(sources: Sources) -> Iterator[None]:
+    """Uses modules that came from another host."""
+    with contextlib.ExitStack() as stack:
+        if sources:
+            keep(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="volley-"))), sources)
+        yield
+
+
+def use(run: Path) -> None:
+    """Has this process and its children import a run's copies."""
+    plugins.import_from(
+        {
+            module: plugins.Source(Path(original), _copy(run, module, original))
+            for module, original in _originals(run).items()
+        }
+    )
+
+
+def _copy(run: Path, module: str, original: str | Path) -> Path:
+    return run / run_files.PLUGINS / module / Path(original).name
+
+
+def _originals(run: Path) -> dict[str, str]:
+    path = run / run_files.PLUGINS / _INDEX
+    if not path.exists():
+        return {}
+    with parsing(path):
+        index = json.loads(path.read_bytes())
+        check_format(path, index["format"], FORMAT)
+        return {module: os.fspath(original) for module, original in index["originals"].items()}

@@ -1,0 +1,46 @@
+"""All that a launcher hands to a role, so that the role's host needs none of the user's files."""
+
+import base64
+import dataclasses
+import json
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from volley.common import settings
+from volley.common.errors import InputError, check_format
+from volley.launch.config.cluster import Cluster
+from volley.launch.rundir.plugin_copies import Sources
+
+FORMAT = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class LaunchSpec:
+    cluster: Cluster
+    launch_id: str | None = None
+    silence_seconds: float = 60.0  # after which a tethered role takes its launcher for dead
+    # Only the chief needs these. It passes on what the others need.
+    run_dir: str | None = None
+    layers: Sequence[Mapping[str, Any]] = ()
+    plugins: Sources = dataclasses.field(default_factory=dict)
+
+    def for_others(self) -> "LaunchSpec":
+        return LaunchSpec(self.cluster, self.launch_id, self.silence_seconds)
+
+    def to_text(self) -> str:
+        """Gives one line that needs no quoting."""
+        content = vars(self) | {"format": FORMAT, "cluster": settings.flatten(self.cluster)}
+        return base64.b64encode(zlib.compress(json.dumps(content).encode(), 9)).decode()
+
+    @classmethod
+    def from_text(cls, text: str | bytes) -> "LaunchSpec":
+        try:
+            content = json.loads(zlib.decompress(base64.b64decode(text)))
+            version = content.pop("format")
+        except (ValueError, zlib.error, KeyError, AttributeError) as error:
+            raise InputError(
+                "--launch_spec was not written by a launcher, or is cut short"
+            ) from error
+        check_format("the launch spec", version, FORMAT)
+        return cls(**content | {"cluster": settings.build_nested(Cluster, content["cluster"])})

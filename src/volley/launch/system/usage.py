@@ -1,0 +1,67 @@
+"""What a command and all its descendants take of the processor and of memory."""
+
+import contextlib
+import dataclasses
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+
+from volley.common.errors import RunError
+
+_POLL_SECONDS = 0.5
+
+
+class Reading(NamedTuple):
+    seconds: float  # since the command began
+    core_seconds: float
+    resident_bytes: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Usage:
+    readings: Sequence[Reading]
+
+    @property
+    def peak_resident_bytes(self) -> int:
+        return max(reading.resident_bytes for reading in self.readings)
+
+    def busy_cores(self, from_seconds: float, to_seconds: float) -> float:
+        """Gives the mean number of cores at work between two moments."""
+        seconds, core_seconds, _ = zip(*self.readings, strict=True)
+        # A reading misses a process that ends while it is taken.
+        spent = np.maximum.accumulate(core_seconds)
+        before, after = np.interp([from_seconds, to_seconds], seconds, spent)
+        return float(after - before) / (to_seconds - from_seconds)
+
+
+def run(command: Sequence[str], folder: Path) -> Usage:
+    """Runs a command in `folder` to its end. Its output is shown only if it fails."""
+    readings, log, start = [Reading(0, 0, 0)], folder / "output", time.monotonic()
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as process,
+    ):
+        try:
+            while process.poll() is None:
+                time.sleep(_POLL_SECONDS)
+                readings.append(_read(process.pid, time.monotonic() - start))
+        finally:
+            process.terminate()
+    if process.returncode:
+        raise RunError(f"the run failed:\n{log.read_text(errors='replace')}")
+    return Usage(readings)
+
+
+def _read(pid: int, seconds: float) -> Reading:
+    root, core_seconds, resident_bytes = psutil.Process(pid), 0.0, 0
+    for process in [root, *root.children(recursive=True)]:
+        with contextlib.suppress(psutil.Error):
+            times = process.cpu_times()
+            core_seconds += times.user + times.system + times.children_user + times.children_system
+            resident_bytes += process.memory_info().rss
+    return Reading(seconds, core_seconds, resident_bytes)

@@ -1,0 +1,1 @@
+"""`volley train`, and federated training from Python."""

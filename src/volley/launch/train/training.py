@@ -1,0 +1,216 @@
+"""`volley train`, and `volley role` for the chief learner, which is the same with a cluster."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from volley.common import buckets, plugins, run_files
+from volley.common.errors import InputError
+from volley.envs.base import EnvSpec
+from volley.envs.scores import SCORE_WINDOW_GAMES
+from volley.launch.config import init_from
+from volley.launch.config.cluster import DEFAULT_PORT, Cluster
+from volley.launch.config.configure import Setup, configure
+from volley.launch.config.resolve import Layer
+from volley.launch.config.run_config import RunConfig
+from volley.launch.launchers import dispatch
+from volley.launch.preflight import run_checks
+from volley.launch.roles.job import Job, place_apart, place_here
+from volley.launch.roles.role import CHIEF, Role, contact_seconds, roles_of
+from volley.launch.rundir import plugin_copies
+from volley.launch.rundir.run_directory import RunDirectory, config_document
+from volley.launch.supervisor.coordinator import Coordinator, identity
+from volley.launch.supervisor.supervisor import Supervisor
+from volley.launch.supervisor.workers import ProcessWorker, start_inline
+from volley.launch.system import cores, network, runtime, signals
+from volley.launch.system.display import describe_score, open_display, say
+from volley.rl.distributed import ports
+from volley.rl.distributed.endpoint import Endpoint
+
+# These launchers show what the chief says, and only it can tell what its host holds.
+_SHOW_CHIEF = ("ray", "ssh")
+
+
+def train(
+    layers: Sequence[Layer],
+    run_dir: str | None,
+    cluster: Cluster | None,
+    started_at: float,
+    debug: bool,
+    dry_run: bool,
+) -> None:
+    setup = configure(layers, run_dir, cluster)
+    launcher = setup.config.launcher.name
+    if launcher not in _SHOW_CHIEF or debug:
+        with runtime.output_to_stderr() if dry_run else contextlib.nullcontext():
+            say(_describe_start(setup, is_named=bool(run_dir)))
+    if launcher in dispatch.LAUNCHERS and not debug:
+        dispatch.launch(setup, dry_run)
+    elif cluster:
+        reason = "--debug runs on this machine" if debug else f"--launcher is {launcher}"
+        raise InputError(
+            f"--cluster is for the launchers {', '.join(dispatch.LAUNCHERS)}; {reason}"
+        )
+    else:
+        _supervise(setup, started_at, debug or launcher == "inline", debug, dry_run)
+
+
+def lead(
+    layers: Sequence[Layer],
+    run_dir: str | None,
+    cluster: Cluster,
+    started_at: float,
+    launch_id: str | None,
+) -> None:
+    setup = configure(layers, run_dir, cluster)
+    say(_describe_start(setup, is_named=bool(run_dir)))
+    _supervise(setup, started_at, launch_id=launch_id)
+
+
+def _supervise(
+    setup: Setup,
+    started_at: float,
+    is_inline: bool = False,
+    debug: bool = False,
+    dry_run: bool = False,
+    launch_id: str | None = None,
+) -> None:
+    config, directory, cluster = setup.config, setup.directory, setup.cluster
+    if debug and CHIEF.uses_tpu(config):
+        raise InputError("--debug runs eagerly, which a TPU cannot. Add --set=learner.device=cpu")
+    if cluster:
+        placement = place_apart(config, cluster.learner.cores_of(cores.allowed_cores()))
+    else:
+        placement = place_here(config, cores.allowed_cores())
+    if is_inline:
+        uses_gpu = config.learner.device != "cpu" or config.plays_on_gpu
+        other_roles = len(roles_of(config, placement)) - 1
+        runtime.start_tensorflow(placement.learner_threads, uses_gpu, other_roles)
+        tf.config.run_functions_eagerly(debug)
+    with runtime.output_to_stderr() if dry_run else contextlib.nullcontext():
+        resumed = directory.path if setup.stored else None
+        spec, users_modules = run_checks.check(config, resumed, is_inline, not cluster)
+    if dry_run:
+        print(json.dumps(config_document(dataclasses.asdict(config)), indent=2), flush=True)
+        return
+
+    sources = plugin_copies.read(users_modules)
+    with contextlib.ExitStack() as stack:
+        coordinator = None
+        if cluster:
+            coordinator = stack.enter_context(_open_coordinator(setup, cluster, sources, launch_id))
+        stack.enter_context(directory.locked(setup.stored))
+        if not setup.stored:
+            plugin_copies.keep(directory.path, sources)
+        directory.write_config(dataclasses.asdict(config))
+        say(_describe_plan(config, placement, directory))
+        for notice in _notices(setup, spec):
+            say(notice)
+        seconds = 1e9 if debug else contact_seconds(config, is_one_host=not cluster)
+        chief = Endpoint(directory.run_id, 0, contact_seconds=seconds)
+        if cluster and coordinator:
+            host, interface = cluster.chief_address, coordinator.interface.name
+            chief = dataclasses.replace(chief, host=host, interface=interface)
+
+        def endpoint() -> Endpoint:
+            port = stack.enter_context(ports.reserve()).getsockname()[1]
+            return dataclasses.replace(chief, port=port)
+
+        learners_here = 1 if cluster else config.learner.count
+        replays, collectives = (tuple(endpoint() for _ in range(learners_here)) for _ in range(2))
+        job = Job(
+            config, spec, placement, directory.path, endpoint(), replays, collectives, started_at
+        )
+        if is_inline:
+            stack.enter_context(runtime.native_output_to(directory.log_path("learner")))
+        display = stack.enter_context(open_display(config.frames, may_be_live=not debug))
+        worker = start_inline if is_inline else ProcessWorker
+        summary = Supervisor(job, directory, worker, coordinator, display, debug).run()
+    say(_describe_end(config, summary, directory))
+    if summary and summary.get("dataset_ended") and not summary["learner_steps"]:
+        say("Warning: it ended within agent.warmup_steps, so nothing was learned.")
+
+
+def _open_coordinator(
+    setup: Setup, cluster: Cluster, sources: plugin_copies.Sources, launch_id: str | None
+) -> Coordinator:
+    return Coordinator(
+        network.of_chief(cluster.chief_address, cluster.interface),
+        cluster.port or DEFAULT_PORT,
+        [Role(*role) for role in cluster.roles[1:]],
+        identity(launch_id) | {"run id": setup.directory.run_id},
+        sources,
+        hang_seconds=setup.config.launcher.hang_seconds,
+        wait_seconds=cluster.wait_seconds,
+    )
+
+
+def _notices(setup: Setup, spec: EnvSpec) -> Iterator[str]:
+    config = setup.config
+    yield from plugins.describe_edits()
+    if not setup.stored and (taken := init_from.describe_settings(config)):
+        yield taken
+    warmup_steps = config.agent.experience.warmup_steps
+    if warmup_steps * spec.frames_per_step >= config.frames:
+        yield (
+            f"Warning: the budget of {config.frames:,} frames ends within the replay's warm-up "
+            f"(agent.warmup_steps={warmup_steps}), so nothing will be learned."
+        )
+    if config.frames != setup.before.frames:
+        yield _describe_new_budget(setup.before.frames, config.frames)
+
+
+def _describe_start(setup: Setup, is_named: bool) -> str:
+    """A slip in `--run_dir` must not pass for a resume."""
+    config, path = setup.config, setup.directory.path
+    run = f"{config.agent.name} on {config.env.name}"
+    if setup.stored and (path / run_files.STARTS).exists():
+        return f"Resuming the run in {path}: {run}."
+    if setup.stored:
+        return f"Starting the run that is planned in {path}: {run}."
+    if not is_named:
+        return f"Starting a new run in {path}: {run}."
+    if buckets.is_out_of_sight(path):
+        return f"This machine cannot see {path}. If it holds no run, a new one starts: {run}."
+    return f"Starting a new run, because there is none in {path}: {run}."
+
+
+def _describe_plan(config: RunConfig, placement: cores.Placement, directory: RunDirectory) -> str:
+    protocol = getattr(config.env, "protocol", None)
+    env = f"{config.env.name} ({protocol})" if protocol else config.env.name
+    return (
+        f"Training {config.agent.name} ({config.preset}) on {env} in {directory.path}\n"
+        f"Environments: {config.agent.experience.slots}. Actors: {placement.actors}. "
+        f"Threads: {placement.actor_threads} per actor, {placement.learner_threads} to learn."
+    )
+
+
+def _describe_new_budget(old_frames: int, new_frames: int) -> str:
+    direction = "rises again" if new_frames > old_frames else "drops"
+    return (
+        f"The budget changes from {old_frames:,} to {new_frames:,} frames. The learning rate "
+        f"falls over the whole budget, so it now {direction} to its place on the new schedule."
+    )
+
+
+def _describe_end(
+    config: RunConfig, summary: Mapping[str, Any] | None, directory: RunDirectory
+) -> str:
+    if summary is None:
+        return f"Stopped before a new checkpoint was saved. Resume with --run_dir={directory.path}"
+    figures = f"{summary['frames']:,} frames, {summary['wall_seconds']:.0f} s, "
+    updates = f"{summary['learner_steps']:,} updates"
+    figures += updates if config.dataset.path else describe_score(summary)
+    if summary["episodes"]:
+        figures += f" over the last {min(summary['episodes'], SCORE_WINDOW_GAMES)} games"
+    if signals.received():
+        return f"Stopped and saved: {figures}. Resume with --run_dir={directory.path}"
+    if summary.get("dataset_ended"):
+        return f"The dataset has ended: {figures}."
+    if summary["frames"] < config.frames:
+        return f"Reached the stop score: {figures}. To go on, pass --stop_at_score=none"
+    return f"Finished: {figures}."

@@ -1,0 +1,1 @@
+"""Actors and evaluators: an agent that steps environments."""

@@ -1,0 +1,1 @@
+"""The agent's interface, and the types that all of `rl` shares."""

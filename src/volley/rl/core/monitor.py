@@ -1,0 +1,53 @@
+"""How a loop shows that it is alive, and accounts for its time."""
+
+import collections
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+
+class Stopped(BaseException):
+    """The run asked this role to stop. Like Ctrl-C, it passes through `except Exception`."""
+
+
+class Monitor:
+    """A loop's line to whatever supervises it. This one leads nowhere."""
+
+    def heartbeat(self) -> None:
+        """Says that the loop is working or waiting its turn. May raise `Stopped`."""
+
+    def patience(self) -> contextlib.AbstractContextManager[None]:
+        """Marks work that may rightly go long without a heartbeat: a compilation or a save."""
+        return contextlib.nullcontext()
+
+    def say(self, message: str) -> None:
+        """Tells the user something."""
+
+    def show(self, progress: dict[str, Any]) -> None:
+        """Offers the run's latest figures for display."""
+
+
+class Stopwatch:
+    """Splits a role's wall time among named activities."""
+
+    def __init__(self) -> None:
+        self._seconds: collections.defaultdict[str, float] = collections.defaultdict(float)
+        self._start = time.monotonic()
+
+    @property
+    def lap_seconds(self) -> float:
+        return time.monotonic() - self._start
+
+    @contextlib.contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._seconds[activity] += time.monotonic() - start
+
+    def lap(self) -> dict[str, float]:
+        """Gives each activity's share of the time since the last lap."""
+        shares = {name: seconds / self.lap_seconds for name, seconds in self._seconds.items()}
+        self._seconds.clear()
+        self._start = time.monotonic()
+        return shares

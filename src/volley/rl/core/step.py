@@ -1,0 +1,113 @@
+"""The one row format of tables and batches, and what a loss reads from a run of rows."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+import tree
+
+from volley.envs.base import TimeStep
+from volley.envs.specs import Nest
+
+FLAGS = ("is_first", "is_last", "is_terminal", "life_lost")  # stored in this order
+
+
+class Step(NamedTuple):
+    """What an environment showed, and the agent's answer to it.
+
+    The reward and flags came *with* the observation, so row t's action earns row t + 1's reward.
+    An episode's last observation is a row of its own, whose action is never played.
+    """
+
+    observation: Nest
+    action: Nest
+    reward: Any
+    is_first: Any
+    is_last: Any
+    is_terminal: Any
+    life_lost: Any
+    extras: Nest
+
+    @property
+    def is_filler(self) -> Any:
+        """True where a dataset had no more episodes to show."""
+        return self.is_first & self.is_last
+
+    @classmethod
+    def unanswered(cls, shown: TimeStep) -> "Step":
+        return cls(
+            observation=shown.observation,
+            action=(),
+            reward=shown.reward,
+            is_first=shown.is_first,
+            is_last=shown.is_last,
+            is_terminal=shown.is_terminal,
+            life_lost=shown.life_lost,
+            extras=(),
+        )
+
+
+class Decision(NamedTuple):
+    """A step, with the recurrent state before it and its episode's score up to it."""
+
+    step: Step
+    state: Nest
+    episode_return: Any
+    episode_steps: Any
+
+
+class Batch(NamedTuple):
+    steps: Step  # [T, B, ...]
+    state: Nest  # [B, ...], the recurrent state before the first row
+    importance: Any = ()  # [B] weights, at most 1, that undo a replay's priorities
+
+
+def without_last_row(batch: Batch, **extras: tf.Tensor) -> Batch:
+    """Drops the row that was only there to bootstrap from, and adds [T, B] extras to the rest."""
+    steps = tree.map_structure(lambda rows: rows[:-1], batch.steps)
+    return batch._replace(steps=steps._replace(extras=dict(steps.extras) | extras))
+
+
+class Transitions(NamedTuple):
+    r_t: tf.Tensor
+    discount_t: tf.Tensor
+    is_real: tf.Tensor  # 0 from an episode's last row to the next one's first, else 1
+
+
+def transitions(steps: Step, values: tf.Tensor, gamma: float) -> Transitions:
+    """Reads the T transitions between T + 1 rows, given each row's value.
+
+    Only termination and a lost life zero a real transition's discount, so a truncated episode
+    bootstraps from its last observation. The gap between two episodes gets that observation's
+    value as its reward and no discount: its error is zero, and no return crosses it.
+    """
+    is_gap = steps.is_last[:-1]
+    stops = steps.is_terminal[1:] | steps.life_lost[1:] | is_gap
+    return Transitions(
+        r_t=tf.where(is_gap, tf.stop_gradient(values[:-1]), steps.reward[1:]),
+        discount_t=tf.where(stops, 0.0, gamma),
+        is_real=tf.cast(~is_gap, tf.float32),
+    )
+
+
+class Leap(NamedTuple):
+    """What lies between a window's first row and the row that its target bootstraps from."""
+
+    r_t: tf.Tensor
+    discount_t: tf.Tensor
+    row: tf.Tensor
+
+    def landing(self, rows: Nest) -> Nest:
+        """Picks each window's bootstrap row from [T, B, ...] rows."""
+        index = tf.stack([self.row, tf.range(self.row.shape[0])], axis=1)
+        return tree.map_structure(lambda leaf: tf.gather_nd(leaf, index), rows)
+
+
+def leap(steps: Step, gamma: float) -> Leap:
+    """Joins the n transitions of n + 1 rows into one, which is shorter where an episode ends."""
+    ends = tf.cast(steps.is_last[1:] | steps.life_lost[1:], tf.int32)
+    is_taken = tf.cumsum(ends, exclusive=True) == 0
+    discount_t = tf.where(steps.is_terminal[1:] | steps.life_lost[1:], 0.0, gamma)
+    discount_t = tf.where(is_taken, discount_t, 1.0)
+    r_t = tf.where(is_taken, steps.reward[1:], 0.0) * tf.math.cumprod(discount_t, exclusive=True)
+    row = tf.reduce_sum(tf.cast(is_taken, tf.int32), 0)
+    return Leap(tf.reduce_sum(r_t, 0), tf.reduce_prod(discount_t, 0), row)

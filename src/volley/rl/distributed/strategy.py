@@ -1,0 +1,136 @@
+"""The `tf.distribute` strategy for a learner's devices and peers, and running a step under it."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+import tree
+from tensorflow.python.distribute import collective_all_reduce_strategy, cross_device_utils
+from tensorflow.python.eager import context
+
+from volley.common.errors import InputError
+from volley.envs.specs import Nest
+from volley.rl.core.graphs import Traced
+from volley.rl.core.monitor import Monitor
+from volley.rl.distributed import nccl, ports
+from volley.rl.distributed.devices import Device
+from volley.rl.distributed.endpoint import Endpoint
+
+
+class Strategy:
+    """One learner's replicas, each of which takes an equal share of every batch."""
+
+    def __init__(self, strategy: tf.distribute.Strategy, xla: bool = False) -> None:
+        self.tf_strategy = strategy
+        self._devices = strategy.extended.worker_devices
+        self.count = len(self._devices)
+        first = tf.DeviceSpec.from_string(self._devices[0])
+        self.host = first.replace(device_type="CPU", device_index=0).to_string()
+        self.is_on_host = self.count == 1 and "CPU" in self._devices[0]
+        self.learners = strategy.num_replicas_in_sync // self.count
+        # XLA compiles for one device at a time.
+        self._compiles_whole = xla and strategy.num_replicas_in_sync == 1
+        self._compiles_each = xla and not self._compiles_whole
+
+    @classmethod
+    def over(cls, device: Device, peers: Sequence[Endpoint] = (), index: int = 0) -> "Strategy":
+        """Learners who have `peers` must call this before their first TensorFlow operation."""
+        if device.kind == "TPU":
+            return cls(_tpu_strategy(device.count))  # which compiles by itself
+        if device.count == 1 and len(peers) <= 1:
+            strategy = tf.distribute.OneDeviceStrategy(device.name)
+        else:
+            os.environ.pop("TF_CONFIG", None)  # a cloud's counts the actors as workers too
+            nccl.use_interface(peers[index].interface if peers else "lo")
+            # A new key for every exchange would cost a round trip, and memory that is never freed.
+            # Fixed ones do, since all learners trace the same graphs in the same order.
+            cross_device_utils.CollectiveReplicaLauncher._prefer_unique_instance_key = False
+            names = [f"/device:{device.kind}:{number}" for number in range(device.count)]
+            if len(peers) > 1:
+                strategy = _multi_worker_strategy(names, device.kind, peers, index)
+            else:
+                strategy = tf.distribute.MirroredStrategy(names)
+        return cls(strategy, xla=device.is_accelerator)  # XLA halves a CPU's speed
+
+    def split(self, nest: Nest, axis: int) -> list[Nest]:
+        """Cuts arrays into one share for each device, and copies it there."""
+        if self.is_on_host:
+            return [tree.map_structure(tf.convert_to_tensor, nest)]
+        shares = []
+        for number, device in enumerate(self._devices):
+
+            def share(leaf: Any, number: int = number) -> tf.Tensor:
+                length = leaf.shape[axis] // self.count
+                part = (*[slice(None)] * axis, slice(number * length, (number + 1) * length))
+                with tf.device("CPU"):
+                    return tf.convert_to_tensor(leaf[part])
+
+            own = tree.map_structure(share, nest)
+            with tf.device(device):
+                shares.append(tree.map_structure(tf.identity, own))
+        return shares
+
+    def run(self, step: Callable[..., Nest], shares: Sequence[Nest], *common: Nest) -> list[Nest]:
+        """Gives each device's `step(share, *common)`."""
+        if self._compiles_each:
+            step = tf.function(step, autograph=False, jit_compile=True)
+        if self.count == 1:
+            (share,) = shares
+        else:
+            share = self.tf_strategy.experimental_distribute_values_from_function(
+                lambda place: shares[place.replica_id_in_sync_group % self.count]
+            )
+        results = self.tf_strategy.run(step, (share, *common))
+        local = [self.tf_strategy.experimental_local_results(x) for x in tree.flatten(results)]
+        # What all replicas have in common comes only once.
+        return [
+            tree.unflatten_as(results, [copies[number % len(copies)] for copies in local])
+            for number in range(self.count)
+        ]
+
+    def traced(self, function: Callable[..., Nest], monitor: Monitor) -> Traced:
+        """Makes one graph of a function that calls `run`."""
+        return Traced(function, monitor, self._compiles_whole)
+
+
+def _multi_worker_strategy(
+    names: Sequence[str], kind: str, peers: Sequence[Endpoint], index: int
+) -> tf.distribute.Strategy:
+    # TensorFlow's own watchdogs would end a paused run after ten seconds. Its coordination would
+    # also keep the listener open to everyone until the last learner had come.
+    context.context().configure_coordination_service(service_type="")
+    extended = collective_all_reduce_strategy.CollectiveAllReduceExtended
+    extended._enable_check_health = False
+    # By itself it takes one CPU device, however many there are.
+    extended._initialize_local_devices = lambda _self, _resolver, worker: (
+        tuple(worker + name for name in names),
+        kind,
+    )
+    cluster = tf.train.ClusterSpec({"worker": [peer.address for peer in peers]})
+    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+        cluster, task_type="worker", task_id=index, rpc_layer="grpc"
+    )
+    own = peers[index]
+    ports.check_unserved(own.port)
+    strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
+    ports.confine(own.port, own.interface)
+    return strategy
+
+
+def _tpu_strategy(cores: int) -> tf.distribute.Strategy:
+    resolver = tf.distribute.cluster_resolver.TPUClusterResolver("local")
+    try:
+        topology = tf.tpu.experimental.initialize_tpu_system(resolver)
+    except tf.errors.OpError as error:
+        raise InputError(
+            f"TensorFlow cannot use the TPU ({error.message}). A TPU needs Google's own build of "
+            "TensorFlow 2.15, and is locked by any other process that has imported that build"
+        ) from error
+    if cores > topology.num_tpus_per_task:
+        raise InputError(
+            f"learner.device_count is {cores}, but the TPU's cores number "
+            f"{topology.num_tpus_per_task}"
+        )
+    assignment = tf.tpu.experimental.DeviceAssignment.build(topology, num_replicas=cores)
+    return tf.distribute.TPUStrategy(resolver, experimental_device_assignment=assignment)

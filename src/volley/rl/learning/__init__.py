@@ -1,0 +1,1 @@
+"""The learner: from batches to updates."""

@@ -1,0 +1,39 @@
+"""Keeps a moving average of the trained weights in the network, so that it is what acts.
+
+Most of each step is noise, which the average cancels, while the rate stays high enough to leave
+a plateau. The trained weights are stored as their lead over the average. That lead starts at
+zero, so whatever is written into a new network is also where its training starts.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from volley.rl.core.agent import Variables
+
+
+class WeightAverage(tf.Module):
+    def __init__(self, weights: Variables, window_updates: int) -> None:
+        """An update moves the average by one part in `window_updates`. At 1, nothing is kept."""
+        super().__init__()
+        # A layer that two attributes share has two names, and must still have one lead.
+        names = {weight.ref(): name for name, weight in weights.items() if window_updates > 1}
+        self._weights = {name: weights[name] for name in names.values()}
+        self._kept_share = 1 - 1 / window_updates
+        self.leads = {
+            name: tf.Variable(tf.zeros(weight.shape, weight.dtype), trainable=False)
+            for name, weight in self._weights.items()
+        }
+
+    @contextlib.contextmanager
+    def training(self) -> Iterator[None]:
+        """Puts the trained weights into the network for one update."""
+        averages = {name: tf.identity(weight) for name, weight in self._weights.items()}
+        for name, weight in self._weights.items():
+            weight.assign(averages[name] + self.leads[name])
+        yield
+        for name, weight in self._weights.items():
+            lead = self._kept_share * (weight - averages[name])
+            self.leads[name].assign(lead)
+            weight.assign(weight - lead)

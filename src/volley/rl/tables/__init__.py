@@ -1,0 +1,1 @@
+"""Signature-checked tables and all traffic through them. No other package imports Reverb."""

@@ -1,0 +1,119 @@
+"""What each launcher would run, and that a shell reads it as it was meant."""
+
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.runs import EXECUTABLE
+from volley.common.errors import InputError
+from volley.launch.config import cluster_file
+from volley.launch.config.cluster import Cluster, Group
+from volley.launch.config.resolve import resolve
+from volley.launch.launchers import ray, slurm, ssh
+from volley.launch.launchers.plan import Plan
+from volley.launch.supervisor.launch_spec import LaunchSpec
+
+EXAMPLES = Path(__file__).parents[3] / "examples/clusters"
+ODD = 'it\'s $HOME; `id` "é"'
+
+
+def shown(launcher, text, folder, capsys):
+    (folder / "c.yaml").write_text(text)
+    launch_spec = LaunchSpec(cluster_file.read(folder / "c.yaml"), run_dir=str(folder / ODD))
+    launcher.launch(Plan(resolve(), launch_spec, is_dry_run=True))
+    return capsys.readouterr().out
+
+
+def bash(script):
+    return subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True).stdout
+
+
+def test_ssh_passes_text_through_two_shells(tmp_path, capsys):
+    text = f"""
+        command: sh -c 'echo "$FIRST $ODD $2"' -
+        ssh: {{user: me, port: 2222, setup: ["export FIRST=1 # a comment"]}}
+        actor:
+          hosts: [a, you@b]
+          env:
+            ODD: {ODD}
+    """
+    words = shlex.split(shown(ssh, text, tmp_path, capsys))
+    starts = [index for index, word in enumerate(words) if word == "ssh"]
+    first, second = words[starts[0] : starts[1]], words[starts[1] :]
+    assert first[-7:-1] == ["-l", "me", "-p", "2222", "--", "a"]
+    assert second[-2] == "you@b" and "-l" not in second
+    assert bash(first[-1]) == f"1 {ODD} actor\n"
+
+
+def test_slurm_asks_for_what_the_roles_need(tmp_path, capsys):
+    script = shown(slurm, (EXAMPLES / "slurm.yaml").read_text(), tmp_path, capsys)
+    learners, actors = script.split("#SBATCH hetjob")
+    for flag in ("nodes=1", "cpus-per-task=4", "mem=16384M", "gres=gpu:1", "partition=gpu"):
+        assert f"#SBATCH --{flag}\n" in learners
+    for flag in ("nodes=2", "cpus-per-task=8", "mem=4096M", "partition=cpu", "account=my-lab"):
+        assert f"#SBATCH --{flag}\n" in actors
+    assert "gres" not in actors and script.count("keep step") == 4
+
+
+@pytest.mark.parametrize(
+    ("tpu", "devices", "chips"),
+    [("TPU-V3", 8, 4), ("TPU-V2", 1, 1), ("TPU-V4", 3, 4), ("TPU-V5LITEPOD", 8, 8), ("tpu", 8, 4)],
+)
+def test_ray_is_asked_for_a_tpus_chips(tmp_path, capsys, tpu, devices, chips):
+    text = f"learner: {{accelerator: {tpu}, accelerator_count: {devices}}}"
+    assert f"{{'TPU': {chips}" in shown(ray, text, tmp_path, capsys)
+
+
+@pytest.mark.parametrize(("offered", "chips"), [("TPU-V3", 2), ("TPU-V5LITEPOD", 4)])
+def test_a_tpu_of_no_named_type_is_the_one_that_ray_offers(offered, chips):
+    group = Group(accelerator="tpu", accelerator_count=4)
+    assert ray._tpu_chips(group, ["CPU", "TPU", f"accelerator_type:{offered}"]) == chips
+
+
+def test_slurms_script_ends_as_its_chief_does_and_leaves_no_role(tmp_path, capsys):
+    actor = f"touch {tmp_path}/up; exec sleep 9999"
+    chief = f'until [ -e {tmp_path}/up ]; do sleep 0.1; done; echo "$ODD"; exit 3'
+    text = f"""
+        command: sh -c 'if [ $2 = actor ]; then {actor}; else {chief}; fi' -
+        env:
+          ODD: {ODD}
+    """
+    script = shown(slurm, text, tmp_path, capsys)
+    # A role that stayed would hold the output open.
+    assert bash(f"({script}); echo $?") == f"{ODD}\n3\n"
+
+
+def test_slurm_keeps_a_users_own_batch_script(tmp_path):
+    (tmp_path / "job.sbatch").write_text("mine")
+    with pytest.raises(InputError, match=r"holds job\.sbatch but no run"):
+        slurm.launch(
+            Plan(resolve(), LaunchSpec(Cluster(), run_dir=str(tmp_path)), is_dry_run=False)
+        )
+    assert (tmp_path / "job.sbatch").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("launcher", "text", "complaint"),
+    [
+        (ssh, "actor: {count: 2}", "needs actor.hosts"),
+        (ray, "learner: {accelerator: tpu, accelerator_count: 16}", "8 devices at most"),
+        (slurm, "actor: {hosts: a}", "Slurm chooses the nodes"),
+        (slurm, "slurm: {nodes: 3}", "must be 1, or from 2 to 2, not 3"),
+    ],
+)
+def test_a_file_that_does_not_suit_the_launcher_is_refused(
+    tmp_path, capsys, launcher, text, complaint
+):
+    with pytest.raises(InputError, match=complaint):
+        shown(launcher, text, tmp_path, capsys)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["ray", "slurm", "ssh"])
+def test_the_examples_are_whole(site, launcher):
+    line = f"PATH={Path(EXECUTABLE).parent}:$PATH {EXAMPLES / launcher}.sh --dry_run"
+    output = site.head.shell(line)
+    assert "role learner --index=0" in output and "role actor --index=3" in output
+    assert not (site.folder / "runs").exists()

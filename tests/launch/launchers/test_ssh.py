@@ -1,0 +1,75 @@
+import pytest
+
+from tests.support import hosts
+from tests.support.runs import sets, wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+ODD = "it's $HOME; `id` é"
+
+
+@pytest.fixture
+def cluster(site):
+    hosts.require("sshd", "ssh")
+    folder = site.folder
+    site.head.shell("ssh-keygen -q -t ed25519 -N '' -f key")
+    (folder / "sshd_config").write_text(
+        f"HostKey {folder}/key\nAuthorizedKeysFile {folder}/key.pub\nStrictModes no\nPidFile none\n"
+    )
+    for host in site.hosts:
+        host.shell("mount -t tmpfs own /run && mkdir /run/sshd")
+        host.serve("/usr/sbin/sshd", "-D", "-e", "-f", folder / "sshd_config")
+        wait_for(lambda host=host: ":22 " in host.shell("ss -Hltn"))
+
+    def write(actor_hosts="[left, root@right]"):
+        return site.cluster(f"""
+            learner: {{hosts: [head]}}
+            actor:
+              hosts: {actor_hosts}
+              env: {{ODD: "{ODD}"}}
+            ssh:
+              identity_file: {folder}/key
+              options: [StrictHostKeyChecking=no, UserKnownHostsFile=/dev/null, LogLevel=error]
+              setup:
+                - cd {folder} # where the task looks for `done`
+                - cat # must not eat what the launcher sends
+                - {hosts.SOURCE_LINE}
+        """)
+
+    return write
+
+
+def test_a_run_learns_survives_a_crash_and_never_outlives_its_launcher(site, cluster):
+    run = site.run
+    command = "train", "--launcher=ssh", cluster(), *site.training("ppo")
+    command += (*sets(launcher__hang_seconds=20),)
+    launcher = site.start(site.head, *command)
+    site.await_learning()
+    environment = site.left.shell(f"cat /proc/{run.pids['actor 0']}/environ").split("\0")
+    assert f"ODD={ODD}" in environment
+
+    first = run.pids["actor 1"]
+    site.right.crash()
+    wait_for(lambda: run.pids["actor 1"] not in (first, None))
+    run.await_progress()
+
+    with site.left.cut_off():
+        launcher.kill()
+        # sshd itself may keep a dead connection for hours.
+        wait_for(lambda: not any(host.processes("--launch_spec") for host in site.hosts))
+    assert run.summary["frames"] == run.saved_frames
+
+    starts = len(run.json("starts.json"))
+    launcher = site.start(site.head, *command)
+    wait_for(lambda: len(run.json("starts.json")) > starts, seconds=300)
+    run.await_progress()
+    assert "Resuming from the checkpoint" in site.finish(launcher)
+    assert "Joined the run" in (run.path / "logs/ssh-actor-1.log").read_text()
+    wait_for(lambda: not any(host.processes("--launch_spec") for host in site.hosts))
+
+
+def test_a_host_that_does_not_answer_is_named_before_anything_starts(site, cluster):
+    command = "train", "--launcher=ssh", cluster("[left, 10.77.0.9]"), *site.training("ppo")
+    complaint = site.volley.finish(site.start(site.head, *command), 2).stderr
+    assert "10.77.0.9: ssh: connect to host" in complaint and "left" not in complaint
+    assert not site.run.path.exists()

@@ -1,0 +1,141 @@
+"""Shards that run dry, and clients that fall silent."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support.agents import configure, make_agent
+from volley.envs import specs
+from volley.rl.core.monitor import Monitor
+from volley.rl.distributed import ports
+from volley.rl.distributed.collective import Collective
+from volley.rl.distributed.endpoint import Endpoint
+from volley.rl.learning import shard
+from volley.rl.learning.trainer import DeviceBatch
+from volley.rl.replay.layout import Tables
+from volley.rl.tables.batches import BatchSource
+from volley.rl.tables.client import TableClient
+from volley.rl.tables.server import TableServer
+from volley.rl.tables.table_spec import TableSpec
+
+ISOLATED = ["unshare", "--user", "--map-root-user", "--net"]
+
+
+@contextlib.contextmanager
+def serving(table):
+    with ports.reserve() as holder:
+        endpoint = Endpoint("run", holder.getsockname()[1])
+        server = TableServer(endpoint, [table])
+        try:
+            yield server, endpoint
+        finally:
+            server.stop()
+
+
+def test_a_full_shard_makes_room_for_an_actor_that_must_feed_another(monkeypatch):
+    monkeypatch.setattr(shard, "_STARVED_SECONDS", 0)
+    shape = {"agent__envs": 1, "agent__unroll_steps": 2, "agent__minibatch_size": 2}
+    agent = make_agent(configure("CartPole-v1", agent="impala", agent__optimizer="adam", **shape))
+    queue = Tables.of(agent).queue
+    with serving(queue) as (server, endpoint):
+        stream = TableClient(endpoint, [queue], Monitor())
+        for _ in range(3):  # a batch, a full queue, and one that waits
+            stream.write(queue, specs.zeros(queue.signature))
+
+        class BesideADryShard(Collective):
+            def poll(self, is_ready):
+                return np.array([[is_ready], [server.traffic(queue)[0] == 3]])
+
+        experience = agent.config.experience
+        batches = BatchSource(
+            server, queue, experience, 0, stage=lambda data: DeviceBatch(data, [])
+        )
+        shard.Shard(None, batches, None, BesideADryShard(Monitor())).take()
+        assert server.traffic(queue)[0] == 3
+        batches.stop()
+        stream.close()
+
+
+def test_sampling_from_another_host_has_a_deadline():
+    table = TableSpec("t", specs.ArraySpec((), np.int64), 1)
+    with serving(table) as (server, endpoint):
+        afar = dataclasses.replace(endpoint, host="localhost", contact_seconds=5)
+        connection = TableClient(afar, [table], Monitor())
+        with pytest.raises(ConnectionError, match="no answer from localhost"):
+            connection.sample(table)
+        server.connection.write(table, np.int64(7))
+        server.connection.flush()
+        assert connection.sample(table) == [7]
+
+
+# The client writes 0, 1, 2 ... and reads the newest back each time, as an actor does.
+CUT_OFF = """
+import itertools, os, signal, subprocess, sys, time
+import numpy as np
+from tests.runs import wait_for
+from volley.envs.specs import ArraySpec
+from volley.rl.replay import client, server, tables
+from volley.rl.watch import Monitor
+
+table = tables.TableSpec("t", ArraySpec((), np.int64), 10**6, "lifo")
+endpoint = client.Endpoint("run", 7001, "10.99.0.1", contact_seconds=300, interface="here")
+if sys.argv[1] == "client":
+    print(flush=True)
+    connection = client.Connection(endpoint, [table], Monitor())
+    for number in itertools.count():
+        connection.write(table, np.int64(number))
+        connection.flush()
+        assert connection.sample(table) == [number]
+        time.sleep(0.02)
+
+def run(command):
+    subprocess.run(command, shell=True, check=True)
+
+def await_writes():
+    goal = ours.size(table) + 10
+    wait_for(lambda: ours.size(table) > goal or actor.poll() is not None, 200)
+    assert actor.poll() is None, f"the client ended with status {actor.returncode}"
+
+command = ["unshare", "--net", sys.executable, "-c", os.environ["SCRIPT"], "client"]
+actor = subprocess.Popen(command, stdout=subprocess.PIPE)
+try:
+    actor.stdout.readline()
+    there = f"nsenter --net --target {actor.pid}"
+    run(f"ip link set lo up && ip link add here type veth peer name there netns {actor.pid}")
+    run("ip address add 10.99.0.1/24 dev here && ip link set here up")
+    run(f"{there} ip address add 10.99.0.2/24 dev there && {there} ip link set there up")
+    ours = server.TableServer(endpoint, [table])
+    await_writes()
+    run("ip route add blackhole 10.99.0.2")
+    time.sleep(30)
+    run("ip route del blackhole 10.99.0.2")
+    await_writes()
+    actor.send_signal(signal.SIGSTOP)
+    time.sleep(30)
+    actor.send_signal(signal.SIGCONT)
+    await_writes()
+    actor.send_signal(signal.SIGSTOP)
+    ours.connection.write(table, np.int64(0))
+    ours.connection.flush()
+    ours.stop()
+    print("closed", flush=True)
+finally:
+    actor.kill()
+"""
+
+
+@pytest.mark.slow
+def test_a_client_outlasts_a_partition_and_a_freeze_and_cannot_hold_up_the_close():
+    can_isolate = shutil.which("ip") and not subprocess.run([*ISOLATED, "true"]).returncode
+    if not can_isolate and not os.environ.get("CI"):
+        pytest.skip("needs iproute2 and user namespaces")
+    command = [*ISOLATED, sys.executable, "-c", CUT_OFF, "server"]
+    environment = os.environ | {"SCRIPT": CUT_OFF, "no_grpc_proxy": "127.0.0.1,10.99.0.1"}
+    result = subprocess.run(command, capture_output=True, text=True, timeout=500, env=environment)
+    assert result.stdout == "closed\n", result.stderr

@@ -1,0 +1,93 @@
+"""SOAP's bases change after the same updates, however those are called."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tree
+
+from tests.support import replica_tasks, replica_worker
+from tests.support.agents import assert_same, configure, make_agent
+from tests.support.recordings import record_random
+from volley import data
+from volley.rl.core import variables
+from volley.rl.core.agent import Agent
+from volley.rl.core.monitor import Monitor
+from volley.rl.data.federated import Federation
+from volley.rl.distributed.strategy import Strategy
+from volley.rl.learning.trainers import make_trainer
+from volley.rl.optimizers.optimizer import Optimizer
+from volley.rl.replay.layout import Tables
+
+NUMBERS = {"env": f"{replica_tasks.__file__}:Numbers", "agent__hidden_units": 8}
+DQN = NUMBERS | {"agent": "dqn", "agent__envs": 16, "agent__minibatch_size": 2}
+PPO = NUMBERS | {"agent__envs": 2, "agent__unroll_steps": 4, "agent__minibatch_size": 8}
+
+
+@pytest.fixture
+def refreshed_steps(monkeypatch):
+    """Collects the optimiser's step at each change of bases."""
+    steps, change_bases = [], Optimizer.change_bases
+
+    def noting(optimizer, bases):
+        tf.numpy_function(lambda step: steps.append(int(step)), [optimizer.steps], [])
+        change_bases(optimizer, bases)
+
+    monkeypatch.setattr(Optimizer, "change_bases", noting)
+    return steps
+
+
+def train(agent, batches):
+    """Gives every update's metrics, and the new priorities."""
+    strategy = Strategy(tf.distribute.OneDeviceStrategy("/CPU:0"))
+    trainer, priorities = make_trainer(agent, Tables.of(agent), strategy, 1, Monitor()), []
+    device_batches = [
+        trainer.stage(each)._replace(set_priorities=priorities.extend) for each in batches
+    ]
+    calls = [call for device_batch in device_batches for call in trainer.train(device_batch, 0.5)]
+    return [metrics for call in calls for metrics in call], priorities
+
+
+@pytest.mark.parametrize("is_eager", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_eight_updates_in_a_call_equal_eight_calls(refreshed_steps, is_eager):
+    batch = replica_worker.global_batch(DQN)
+    parts = [tree.map_structure(lambda x, i=i: x[i : i + 2], batch) for i in range(0, 16, 2)]
+    singly, together = (make_agent(configure(**DQN, agent__updates_per_call=n)) for n in (1, 8))
+    tf.config.run_functions_eagerly(is_eager)
+    try:
+        assert train(together, [batch] * 3) == train(singly, parts * 3)
+    finally:
+        tf.config.run_functions_eagerly(False)
+    assert refreshed_steps == [1, 2, 3, 20] * 2
+    assert_same(*(variables.read(each.policy | each.state) for each in (together, singly)))
+
+
+def test_a_resumed_run_keeps_to_the_schedule(refreshed_steps):
+    agent = make_agent(configure(**PPO, agent__epochs=15))
+    batch = replica_worker.global_batch(PPO)
+    train(agent, [batch])
+    train(agent, [batch] * 2)
+    assert refreshed_steps == [1, 2, 3, 20, 40]
+
+
+def test_an_agent_that_wraps_another_and_steps_twice_gets_new_bases(refreshed_steps):
+    inner = make_agent(configure(**PPO, agent__epochs=12))
+
+    class Twice(Agent):
+        policy, state = inner.policy, inner.state
+        act, prepare, initial_state = inner.act, inner.prepare, inner.initial_state
+
+        def update(self, minibatch, context):
+            inner.update(minibatch, context)
+            return inner.update(minibatch, context)
+
+    train(Twice(inner.config, inner.spec), [replica_worker.global_batch(PPO)] * 2)
+    assert refreshed_steps == [2, 4, 36, 44]
+
+
+def test_each_federated_client_keeps_its_own_schedule(refreshed_steps, tmp_path):
+    recording = data.Recording(record_random(tmp_path / "a.parquet", "CartPole-v1", episodes=1))
+    config = configure("CartPole-v1", agent="bc", agent__minibatch_size=recording.count().steps)
+    federation = Federation(make_agent(config), seed=0)
+    for _ in range(21):
+        federation.round({"a": recording, "b": recording}, progress=0)
+    assert refreshed_steps == np.repeat([1, 2, 3, 20], 2).tolist()
