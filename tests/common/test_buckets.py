@@ -11,12 +11,13 @@ import pytest
 
 from volley.common import buckets, files
 from volley.common.errors import InputError
+from volley.common.run_files import EPISODES
 from volley.envs.games import Game
 from volley.launch.config.configure import configure
 from volley.launch.rundir.run_directory import RunDirectory
 from volley.launch.rundir.stored_runs import find
 from volley.rl.storage.counters import Ending
-from volley.rl.storage.records import EPISODES, Records
+from volley.rl.storage.records import Records
 from volley.rl.storage.saved_replay import Snapshots
 
 
