@@ -1,5 +1,8 @@
 """The names of the files in a run directory. docs/run-directory.md says what each holds."""
 
+import re
+from collections.abc import Callable
+
 CONFIG = "config.json"
 ROLES = "roles.json"
 STARTS = "starts.json"
@@ -9,6 +12,8 @@ EVALUATIONS = "evaluations.csv"
 METRICS = "metrics.jsonl"
 NON_FINITE_BATCH = "non_finite_batch.npz"
 SLURM_SCRIPT = "job.sbatch"
+LOCK = ".lock"
+SWEEP_INDEX = "sweep.json"  # in a sweep's folder
 
 # Folders
 CHECKPOINTS = "checkpoints"
@@ -16,3 +21,45 @@ LOGS = "logs"
 PLUGINS = "plugins"
 REPLAY = "replay"
 TENSORBOARD = "tensorboard"
+
+PLUGIN_INDEX = f"{PLUGINS}/index.json"
+TRAIN_LOG = f"{LOGS}/train.log"  # the output of a run that a sweep has started
+SLURM_JOB_ID = f"{LOGS}/job-id"
+SLURM_LOG = f"{LOGS}/slurm-%j.log"  # Slurm fills in the job's id
+SLURM_ARRAY_LOG = f"{LOGS}/slurm-%A_%a.log"
+
+# Inside CHECKPOINTS
+CHECKPOINT_SUFFIX = ".npz"
+BEST = f"best{CHECKPOINT_SUFFIX}"
+BEST_TRAINING = f"best-training{CHECKPOINT_SUFFIX}"
+
+# Inside REPLAY
+REPLAY_SHARD = "shard-{}-of-{}"
+REPLAY_UNFINISHED = "unfinished"
+REPLAY_MANIFEST = "manifest.json"  # in each numbered save
+
+# Suffixes for a file that is renamed because it is damaged, or is not the run's own
+DAMAGED = ".damaged"
+OTHER = ".other"
+
+
+def checkpoint(frames: int) -> str:
+    return f"frames-{frames:013d}{CHECKPOINT_SUFFIX}"
+
+
+def milestone(frames: int) -> str:
+    return f"milestone-{frames:013d}{CHECKPOINT_SUFFIX}"
+
+
+def events(generation: int) -> str:
+    return f"{TENSORBOARD}/events.out.tfevents.{generation:06d}.volley"
+
+
+def log(name: str) -> str:
+    return f"{LOGS}/{name.replace(' ', '-')}.log"
+
+
+def number_in(name: str, name_of: Callable[[int], str]) -> int | None:
+    """Inverts `checkpoint`, `milestone` or `events`. Gives None for any other name."""
+    digits = re.search(r"[0-9]+", name)
+    return int(digits[0]) if digits and name == name_of(int(digits[0])) else None

@@ -74,6 +74,10 @@ class StoredRun:
         newest_first = record_files.read_metrics(self.path / run_files.METRICS, lines)
         return list(itertools.islice(newest_first, most_lines))[::-1]
 
+    def checkpoint_frames(self) -> int | None:
+        """Gives the frames of the newest checkpoint whose header can be read."""
+        return max((s.frames for s in checkpoint_files.own(self.path) if s.header), default=None)
+
     def games(self, name: str) -> Iterator[record_files.GameRow]:
         """Yields the frames, wall seconds and score of each whole row of a table of games."""
         if (self.path / name).exists():
