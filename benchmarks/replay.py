@@ -1,4 +1,4 @@
-"""Fills a real replay, and measures its memory, its sampling rate and a save. Use idle cores:
+"""Fills a real replay buffer, and measures its memory, sampling and saving. Use idle cores:
 
 .venv/bin/python benchmarks/replay.py --agent=dqn --env=pong --steps 100000 1000000
 
@@ -26,22 +26,20 @@ from volley.launch.roles.job import build_agent
 from volley.rl.acting.rollout_worker import RolloutWorker
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed import ports
-from volley.rl.distributed.collective import Collective
 from volley.rl.distributed.endpoint import Endpoint
-from volley.rl.learning.replay_buffer import ReplayBuffer
 from volley.rl.replay import footprint
-from volley.rl.replay.layout import Tables
-from volley.rl.replay.sampler import Sampler
-from volley.rl.replay.windows import WindowWriter
+from volley.rl.replay.buffer import ReplayBuffer
+from volley.rl.replay.writer import WindowWriter
+from volley.rl.tables.unrolls import unroll_table
 
 PLAYED_STEPS = 16_000
 
 
-def samples_per_second(sampler: Sampler) -> float:
+def samples_per_second(buffer: ReplayBuffer) -> float:
     rates = []
     for _ in range(5):
         start = time.perf_counter()
-        count = sum(len(sampler.take().keys) for _ in range(40))
+        count = sum(len(buffer.sample().keys) for _ in range(40))
         rates.append(count / (time.perf_counter() - start))
     return statistics.median(rates)
 
@@ -64,23 +62,15 @@ def main() -> None:
         [worker.step() for _ in range(experience.length_steps)]
         for _ in range(PLAYED_STEPS // round_steps)
     ]
-    tables = Tables.of(agent)
-    estimate = footprint.bytes_per_step(agent, tables.replay, make_envs(config.env, [0]))
+    estimate = footprint.bytes_per_step(agent, make_envs(config.env, [0]))
     print(f"estimated before a run: {estimate:,.0f} bytes a step")
 
     with tempfile.TemporaryDirectory() as folder, ports.reserve() as holder:
         endpoint = Endpoint("benchmark", holder.getsockname()[1])
-        memory = ReplayBuffer(
-            experience,
-            tables,
-            endpoint,
-            Collective(monitor),
-            monitor,
-            run_directory=Path(folder),
-            every_seconds=0,
-        )
-        connection = memory.server.connection
-        writer = WindowWriter(agent, memory.sampler.table, [connection] * envs.size, monitor)
+        saving = {"run_directory": Path(folder), "every_seconds": 0}
+        buffer = ReplayBuffer(agent, unroll_table(agent), endpoint, monitor, **saving)
+        connection = buffer.server.connection
+        writer = WindowWriter(agent, buffer.table, [connection], range(envs.size), monitor)
         empty_bytes, written, endless = (
             psutil.Process().memory_info().rss,
             0,
@@ -92,14 +82,14 @@ def main() -> None:
                 connection.flush()
                 written += round_steps
             step_bytes = (psutil.Process().memory_info().rss - empty_bytes) / written
-            rate, start = samples_per_second(memory.sampler), time.perf_counter()
-            memory.save()
+            rate, start = samples_per_second(buffer), time.perf_counter()
+            buffer.save()
             print(
                 f"{steps:>9,} steps: {step_bytes:,.0f} bytes a step, {rate:,.0f} samples/s, "
                 f"saved in {time.perf_counter() - start:.1f} s",
                 flush=True,
             )
-        memory.stop()
+        buffer.stop()
 
 
 if __name__ == "__main__":

@@ -30,17 +30,19 @@ from volley.launch.config.resolve import resolve
 from volley.launch.config.run_config import RunConfig
 from volley.launch.roles.job import build_agent
 from volley.rl.acting.rollout_worker import RolloutWorker
+from volley.rl.core.experience import Windows
 from volley.rl.core.monitor import Monitor
+from volley.rl.core.prefetch import Prefetcher
 from volley.rl.distributed import ports
 from volley.rl.distributed.endpoint import Endpoint
-from volley.rl.replay.layout import Tables
-from volley.rl.replay.sampler import Sampler
-from volley.rl.replay.windows import WindowWriter
-from volley.rl.tables.batches import BatchSource
+from volley.rl.replay.buffer import ReplayBuffer
+from volley.rl.replay.windows import window_table
+from volley.rl.replay.writer import WindowWriter
 from volley.rl.tables.client import TableClient
 from volley.rl.tables.control import ControlClient, ControlServer, WeightsVersion
 from volley.rl.tables.server import TableServer
-from volley.rl.tables.unrolls import Origin, pack, pack_bare
+from volley.rl.tables.unroll_queue import UnrollQueue, UnrollWriter
+from volley.rl.tables.unrolls import Origin, unroll_table
 
 RATES = (100_000, 1_000_000)  # frames/s
 TCP_INFO_BYTES = struct.Struct("120x QQ")  # tcpi_bytes_acked and tcpi_bytes_received
@@ -70,26 +72,27 @@ def serve(config: RunConfig, shard: Endpoint, control: Endpoint, actor: Pipe) ->
     """Does all that a learner does for a round but train, and answers with its CPU time."""
     runtime.start_tensorflow(threads=1, uses_gpu=False)
     agent, experience = build_agent(config, probe_spec(config.env)), config.agent.experience
-    tables = Tables.of(agent)
-    server = TableServer(shard, tables.served)
-    board = ControlServer(control, agent.published_variables, experience.lag_rounds)
-    batches = BatchSource(server, tables.queue, experience, generation=0)
-    sampler = tables.replay and Sampler(server, tables.replay, experience.call_windows)
+    table, has_replay = unroll_table(agent), isinstance(experience, Windows)
+    buffer = ReplayBuffer(agent, table, shard, Monitor()) if has_replay else None
+    server = buffer.server if buffer else TableServer(shard, [table])
+    weights = ControlServer(control, agent)
+    queue = UnrollQueue(server, table, experience, generation=0)
+    batches = Prefetcher(queue.take)
     version, earned_samples = 0, 0.0
-    board.publish(WeightsVersion(0, version, 0))
+    weights.publish(WeightsVersion(0, version, 0))
     while actor.recv():
         for _ in range(experience.slots // experience.batch_unrolls):
             batches.take()
             version += 1
-            board.publish(WeightsVersion(0, version, 0))
-        if sampler and sampler.size:
+            weights.publish(WeightsVersion(0, version, 0))
+        if buffer and buffer.size:
             windows = experience.slots * experience.length_steps / experience.stride_steps
             earned_samples += windows * experience.samples_per_insert
             while earned_samples >= experience.call_windows:
                 earned_samples -= experience.call_windows
-                sample = sampler.take()
+                sample = buffer.sample()
                 if experience.is_prioritized:
-                    sampler.set_priorities(sample.keys.numpy(), sample.probabilities.numpy())
+                    buffer.set_priorities(sample.keys.numpy(), sample.probabilities.numpy())
         actor.send(time.process_time())
 
 
@@ -98,27 +101,25 @@ def totals(config: RunConfig, shard: Endpoint, control: Endpoint, learner: Pipe)
     experience, monitor = config.agent.experience, Monitor()
     envs = make_envs(config.env, range(experience.slots))
     agent = build_agent(config, envs.spec, is_blank=True)
-    tables = Tables.of(agent)
-    weights = ControlClient(control, agent.published_variables, experience.lag_rounds, monitor)
-    connection = TableClient(shard, tables.served, monitor)
-    worker = RolloutWorker(agent, envs, range(envs.size), 1, monitor)
-    writer = tables.replay and WindowWriter(agent, tables.replay, [connection] * envs.size, monitor)
+    queue, slots = unroll_table(agent), range(envs.size)
+    replay = window_table(agent) if isinstance(experience, Windows) else None
+    weights = ControlClient(control, agent, monitor)
+    connection = TableClient(shard, [queue, replay] if replay else [queue], monitor)
+    worker = RolloutWorker(agent, envs, slots, 1, monitor)
+    unrolls = UnrollWriter(agent, queue, [connection], slots)
+    writer = replay and WindowWriter(agent, replay, [connection], slots, monitor)
     frames = envs.size * experience.length_steps * envs.spec.frames_per_step
     playing_seconds, round_ = 0.0, 0
     while True:
         weights.load(*weights.await_newest()[:2])
         start = time.process_time()
-        decisions = [worker.step() for _ in range(experience.length_steps)]
-        last = worker.look() if writer else worker.peek()
+        timesteps = [worker.step() for _ in range(experience.length_steps)]
+        last = worker.latest if writer else worker.peek()
         playing_seconds += time.process_time() - start
         origins = [Origin(0, round_, slot, 0, 0) for slot in range(envs.size)]
         if writer:
-            writer.write(decisions)
-            unrolls = pack_bare([*decisions, last], origins)
-        else:
-            unrolls = pack([*decisions, last], origins, envs.spec)
-        for unroll in unrolls:
-            connection.write(tables.queue, unroll)
+            writer.write(timesteps)
+        unrolls.write([*timesteps, last], origins, envs.take_statistics())
         connection.flush()
         learner.send(True)
         seconds = playing_seconds, time.process_time() - playing_seconds, learner.recv()

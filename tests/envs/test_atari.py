@@ -43,17 +43,19 @@ def test_preprocessing_matches_gymnasiums_wrappers(game, ours, theirs):
     generator = np.random.default_rng(0)
     with atari(game, sticky_probability=0, clip_rewards=False, **ours) as envs:
         assert envs.spec.action.maximum + 1 == twin.action_space.n
-        shown, expected = envs.reset(), twin.reset(seed=1)[0]
+        timestep, expected = envs.reset(), twin.reset(seed=1)[0]
         for _ in range(400):
             # The two resize with different builds, which round differently.
-            np.testing.assert_allclose(shown.observation[0], expected.astype(int), atol=1, rtol=0)
-            if shown.is_last[0]:
-                shown, expected = envs.step(np.zeros(1, np.int32)), twin.reset()[0]
+            np.testing.assert_allclose(
+                timestep.step.observation[0], expected.astype(int), atol=1, rtol=0
+            )
+            if timestep.step.is_last[0]:
+                timestep, expected = envs.step(np.zeros(1, np.int32)), twin.reset()[0]
                 continue
             action = generator.integers(twin.action_space.n, size=1, dtype=np.int32)
-            shown = envs.step(action)
+            timestep = envs.step(action)
             expected, reward, terminated, *_ = twin.step(action[0])
-            assert (shown.reward[0], shown.is_terminal[0]) == (reward, terminated)
+            assert (timestep.step.reward[0], timestep.step.is_terminal[0]) == (reward, terminated)
 
 
 def first_steps(envs, count, seed=0):
@@ -62,7 +64,9 @@ def first_steps(envs, count, seed=0):
 
 def test_max_pooling_can_be_turned_off():
     with atari("space_invaders") as pooled, atari("space_invaders", max_pool=False) as plain:
-        a, b = (np.array([s.observation for s in first_steps(e, 100)]) for e in (pooled, plain))
+        a, b = (
+            np.array([s.step.observation for s in first_steps(e, 100)]) for e in (pooled, plain)
+        )
     assert (a >= b).all() and (a > b).any()
 
 
@@ -79,8 +83,8 @@ def test_random_scores_are_unclipped_whole_games(game, low, high):
 def test_rewards_are_clipped_but_the_return_is_not():
     with atari("space_invaders") as envs:
         steps = first_steps(envs, 200)
-    assert max(step.reward[0] for step in steps) == 1
-    assert steps[-1].episode_return[0] >= 5 * sum(step.reward[0] for step in steps)
+    assert max(each.step.reward[0] for each in steps) == 1
+    assert steps[-1].episode_return[0] >= 5 * sum(each.step.reward[0] for each in steps)
     assert steps[-1].episode_steps[0] == 199
 
 
@@ -88,19 +92,19 @@ def test_rewards_are_clipped_but_the_return_is_not():
 def test_a_lost_life_is_a_signal_and_the_game_goes_on(protocol, signals):
     with atari("breakout", protocol=protocol) as envs:
         steps = first_steps(envs, 700)
-    end = next(i for i, step in enumerate(steps) if step.is_last[0])
-    assert sum(step.life_lost[0] for step in steps[: end + 2]) == signals
-    assert steps[end].is_terminal[0] and not steps[end].is_truncated[0]
+    end = next(i for i, each in enumerate(steps) if each.step.is_last[0])
+    assert sum(each.step.life_lost[0] for each in steps[: end + 2]) == signals
+    assert steps[end].step.is_terminal[0] and steps[end].step.is_last[0]
 
 
 def test_the_cap_counts_frames_truncates_and_resets_cleanly():
     with atari("pong", protocol="classic", max_episode_frames=400) as envs:
         steps = first_steps(envs, 103)
-    assert [i for i, step in enumerate(steps) if step.is_last[0]] == [100]
+    assert [i for i, each in enumerate(steps) if each.step.is_last[0]] == [100]
     last, fresh = steps[100], steps[101]
-    assert last.is_truncated[0] and not last.is_terminal[0]
-    assert fresh.is_first[0] and not fresh.observation[0, :3].any()
-    assert (fresh.reward[0], fresh.episode_return[0], fresh.episode_steps[0]) == (0, 0, 0)
+    assert last.step.is_last[0] and not last.step.is_terminal[0]
+    assert fresh.step.is_first[0] and not fresh.step.observation[0, :3].any()
+    assert (fresh.step.reward[0], fresh.episode_return[0], fresh.episode_steps[0]) == (0, 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +115,7 @@ def test_slots_differ_by_sticky_actions_or_noops_alone(changes, differ):
     with atari("pong", (1, 2, 1), **changes) as envs:
         envs.reset()
         actions = np.random.default_rng(0).integers(6, size=(60, 1), dtype=np.int32)
-        screens = np.array([envs.step(a.repeat(3)).observation for a in actions])
+        screens = np.array([envs.step(a.repeat(3)).step.observation for a in actions])
     assert (screens[:, 0] == screens[:, 2]).all()
     assert (screens[:, 0] != screens[:, 1]).any() == differ
 
@@ -120,10 +124,10 @@ def test_the_rendered_game_is_the_one_played():
     import cv2
 
     with atari("breakout", (3, 4), noop_max_frames=30, renders=True) as envs:
-        for shown in itertools.islice(random_play(envs, 0), 300):
+        for timestep in itertools.islice(random_play(envs, 0), 300):
             grey = cv2.cvtColor(envs.render(), cv2.COLOR_RGB2GRAY)
             small = cv2.resize(grey, (84, 84), interpolation=cv2.INTER_AREA)
-            np.testing.assert_allclose(small.astype(int), shown.observation[0, -1], atol=12)
+            np.testing.assert_allclose(small.astype(int), timestep.step.observation[0, -1], atol=12)
 
 
 @pytest.mark.slow
@@ -131,7 +135,7 @@ def test_every_single_player_game_steps():
     assert len(GAMES) > 100
     for game in GAMES:
         with atari(game, protocol="classic") as envs:
-            assert first_steps(envs, 20)[-1].observation.shape == (1, 4, 84, 84), game
+            assert first_steps(envs, 20)[-1].step.observation.shape == (1, 4, 84, 84), game
 
 
 @pytest.mark.parametrize(

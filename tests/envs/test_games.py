@@ -4,17 +4,19 @@ import numpy as np
 import pytest
 
 from volley.envs import scores
-from volley.envs.base import EnvSpec, TimeStep
+from volley.envs.base import EnvSpec
 from volley.envs.games import slot_seeds, whole_games
+from volley.envs.step import Step, TimeStep
+
+
+def timestep(is_first, is_last, score):
+    is_first, is_last = np.atleast_1d(is_first, is_last)
+    return TimeStep(Step((), (), (), is_first, is_last, is_last, (), ()), score, score)
 
 
 def test_short_games_do_not_crowd_out_long_ones():
     lengths = np.array([2, 100, 3])
-    never = np.zeros(3, bool)
-    play = (
-        TimeStep((), never, never, (t % lengths == 0) & (t > 0), never, never, lengths, lengths)
-        for t in itertools.count()
-    )
+    play = (timestep(False, (t % lengths == 0) & (t > 0), lengths) for t in itertools.count())
     games = list(whole_games(play, EnvSpec((), (), frames_per_step=4), episodes=5))
     assert sorted(game.score for game in games) == [2, 2, 3, 100, 100]
     assert games[-1].length_frames == 400
@@ -24,7 +26,7 @@ def test_short_games_do_not_crowd_out_long_ones():
 def test_a_rollover_marks_its_own_game_and_a_penalty_none(is_atari):
     played = [[0, 999_500, 0, 300], [0, 50_000], [0, 100, -900], [0, -4000, -17_000]]
     play = (
-        TimeStep((), *np.array([[0], [t == 0], [t == len(game) - 1], [0], [0]], bool), *[score] * 2)
+        timestep(t == 0, t == len(game) - 1, score)
         for game in played
         for t, score in enumerate(np.array(game)[:, None])
     )

@@ -15,14 +15,14 @@ from volley.envs.games import random_play
 def test_steps_equal_the_environments_own():
     envs = make_envs(EnvConfig("CartPole-v1"), [5, 6])
     twin = gymnasium.make("CartPole-v1")
-    shown, expected, total = envs.reset(), twin.reset(seed=6)[0], 0
+    timestep, expected, total = envs.reset(), twin.reset(seed=6)[0], 0
     for action in np.random.default_rng(0).integers(2, size=(200, 2), dtype=np.int32):
-        np.testing.assert_array_equal(shown.observation[1], expected)
-        assert shown.episode_return[1] == shown.episode_steps[1] == total
-        was_last, shown = shown.is_last[1], envs.step(action)
+        np.testing.assert_array_equal(timestep.step.observation[1], expected)
+        assert timestep.episode_return[1] == timestep.episode_steps[1] == total
+        was_last, timestep = timestep.step.is_last[1], envs.step(action)
         expected = twin.reset()[0] if was_last else twin.step(action[1])[0]
         total = 0 if was_last else total + 1
-        assert shown.is_first[1] == was_last
+        assert timestep.step.is_first[1] == was_last
 
 
 @pytest.mark.parametrize(
@@ -30,16 +30,16 @@ def test_steps_equal_the_environments_own():
 )
 def test_any_space_fits_its_spec(name):
     envs = make_envs(EnvConfig(name), [1, 2, 3])
-    for shown in itertools.islice(random_play(envs, 0), 50):
-        specs.check(specs.with_leading(envs.spec.observation, 3), shown.observation, name)
-        assert not (shown.is_terminal & shown.is_truncated).any()
+    for timestep in itertools.islice(random_play(envs, 0), 50):
+        specs.check(specs.with_leading(envs.spec.observation, 3), timestep.step.observation, name)
+        assert (timestep.step.is_last >= timestep.step.is_terminal).all()
 
 
 def test_a_reward_may_be_an_array_of_one_number():
     envs = make_envs(EnvConfig(f"{__file__}:boxed_rewards"), [1, 2, 3])
     steps = list(itertools.islice(random_play(envs, 0), 1, 60))
-    assert any(shown.is_first.any() for shown in steps)
-    assert all((shown.reward == ~shown.is_first).all() for shown in steps)
+    assert any(timestep.step.is_first.any() for timestep in steps)
+    assert all((timestep.step.reward == ~timestep.step.is_first).all() for timestep in steps)
 
 
 def boxed_rewards():
@@ -49,8 +49,9 @@ def boxed_rewards():
 def test_the_cap_and_clipping_apply_too():
     envs = make_envs(EnvConfig("Pendulum-v1", clip_rewards=True, max_episode_frames=7), [2])
     steps = list(itertools.islice(random_play(envs, 0), 8))
-    assert steps[7].is_truncated[0] and not steps[6].is_last[0]
-    assert steps[7].reward[0] == -1 and steps[7].episode_return[0] < -7
+    assert steps[7].step.is_last[0] and not steps[7].step.is_terminal[0]
+    assert not steps[6].step.is_last[0]
+    assert steps[7].step.reward[0] == -1 and steps[7].episode_return[0] < -7
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def test_global_generators_and_spaces_follow_the_seeds():
         np.random.seed(inherited_seed)
         random.seed(inherited_seed)
         play = random_play(make_envs(config("GlobalRandom"), seeds), 0)
-        return np.stack([shown.observation for shown in itertools.islice(play, 4)])
+        return np.stack([timestep.step.observation for timestep in itertools.islice(play, 4)])
 
     first = draws([1, 2], inherited_seed=0)
     np.testing.assert_array_equal(draws([1, 2], inherited_seed=9), first)
@@ -49,19 +49,21 @@ def test_an_environment_cannot_change_the_action_that_is_stored():
     envs = make_envs(config("ScalesAction"), [1, 2])
     envs.reset()
     action = np.float32([[0.25], [0.5]])
-    assert envs.step(action).reward.tolist() == [2.5, 5]
+    assert envs.step(action).step.reward.tolist() == [2.5, 5]
     assert action.tolist() == [[0.25], [0.5]]
 
 
 def test_slots_that_share_a_buffer_show_their_own_observations():
-    together = make_envs(config("SharedBuffer"), [1, 2]).reset().observation
-    alone = [make_envs(config("SharedBuffer"), [seed]).reset().observation[0] for seed in (1, 2)]
+    together = make_envs(config("SharedBuffer"), [1, 2]).reset().step.observation
+    alone = [
+        make_envs(config("SharedBuffer"), [seed]).reset().step.observation[0] for seed in (1, 2)
+    ]
     np.testing.assert_array_equal(together, alone)
 
 
 def test_an_environment_that_cannot_be_copied_may_normalise_its_rewards():
     envs = make_envs(config("normalized_simulator"), [1])
-    is_positive = envs.reset().observation[:, 0] > 0
+    is_positive = envs.reset().step.observation[:, 0] > 0
     assert envs.step(np.int32(is_positive)).episode_return.tolist() == [1]
 
 

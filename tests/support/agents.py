@@ -46,9 +46,9 @@ def play_unrolls(config, agent, length=None):
     with contextlib.closing(make_envs(config.env, slots)) as envs:
         worker = RolloutWorker(agent, envs, slots, 7, Monitor())
         for _ in range(2):
-            decisions = [worker.step() for _ in range(length or config.agent.unroll_steps)]
-        decisions.append(worker.peek())
-    return stack(pack(decisions, [Origin(0, 0, slot, 0, 0) for slot in slots], agent.spec))
+            timesteps = [worker.step() for _ in range(length or config.agent.unroll_steps)]
+        timesteps.append(worker.peek())
+    return stack(pack(timesteps, [Origin(0, 0, slot, 0, 0) for slot in slots], agent.spec))
 
 
 def play_batch(config, agent):

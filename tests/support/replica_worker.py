@@ -22,9 +22,7 @@ from volley.rl.distributed.devices import choose_device
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.learning.trainers import make_trainer
-from volley.rl.replay.layout import Tables
-from volley.rl.replay.sampler import Sample
-from volley.rl.replay.windows import Rows
+from volley.rl.replay.windows import Sample, stored_columns
 
 
 def global_batch(settings):
@@ -36,7 +34,7 @@ def global_batch(settings):
         return unrolls
     steps = tree.map_structure(lambda leaf: leaf.swapaxes(0, 1), unrolls.steps)
     flags = np.stack([steps.is_first, steps.is_last, steps.is_terminal, steps.life_lost], -1)
-    stored = Rows(steps.observation, steps.action, steps.reward, flags, steps.extras)
+    stored = stored_columns(steps, flags)
     probabilities = np.linspace(0.01, 0.1, config.agent.envs)
     return Sample((), probabilities, Batch(stored, unrolls.state))
 
@@ -54,10 +52,9 @@ def train(settings, batch, strategy):
     """Gives what one device batch leaves on this learner's last device."""
     with strategy.tf_strategy.scope():
         agent = make_agent(configure(**settings), settings.get("learner__precision", "float32"))
-    trainer = make_trainer(agent, Tables.of(agent, strategy.learners), strategy, 1, Monitor())
     priorities = []
-    device_batch = trainer.stage(batch)._replace(set_priorities=priorities.extend)
-    (updates,) = trainer.train(device_batch, 0.5)
+    trainer = make_trainer(agent, strategy, 1, Monitor(), lambda _, new: priorities.extend(new))
+    (updates,) = trainer.train(batch, trainer.to_devices(batch), 0.5)
     copies = {
         name: strategy.tf_strategy.experimental_local_results(variable)[-1]
         for name, variable in (agent.policy | agent.state).items()

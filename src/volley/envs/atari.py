@@ -7,9 +7,10 @@ import numpy as np
 from ale_py import ALEInterface, LoggerMode
 from ale_py.vector_env import AtariVectorEnv
 
-from volley.envs.base import BatchedEnv, EnvSpec, Outcome
+from volley.envs.base import BatchedEnv, EnvSpec
 from volley.envs.config import AtariConfig
 from volley.envs.specs import ArraySpec
+from volley.envs.step import TimeStep
 
 _SCREEN_HEIGHT, _SCREEN_WIDTH = 210, 160
 
@@ -18,11 +19,11 @@ class AtariEnvs(BatchedEnv):
     def __init__(
         self, config: AtariConfig, seeds: Sequence[int], threads: int, renders: bool
     ) -> None:
-        super().__init__(config, len(seeds))
+        super().__init__(len(seeds), config.clip_rewards)
         self._signals_life_loss = config.life_loss
         self._seeds = np.array([seed % 2**31 for seed in seeds])  # the emulator takes an int32
         self._games = _emulators(config, self.size, threads, (config.screen_size,) * 2)
-        # The vector environment cannot render, so a twin of slot 0 plays along in colour.
+        # The vector environment cannot render, so a copy of slot 0 plays along in colour.
         self._twin = None
         if renders:
             in_colour = dataclasses.replace(config, grey=False, stacked_frames=1)
@@ -36,20 +37,21 @@ class AtariEnvs(BatchedEnv):
             is_frame_stack=True,
         )
 
-    def _reset(self) -> np.ndarray:
+    def reset(self) -> TimeStep:
         observation, info = self._games.reset(seed=self._seeds)
         self._lives = info["lives"]
         if self._twin:
             self._screen = self._twin.reset(seed=self._seeds[:1])[0]
-        return observation
+        return self._first_timestep(observation)
 
-    def _step(self, action: np.ndarray, restarts: np.ndarray) -> Outcome:
-        observation, reward, is_terminal, is_truncated, info = self._games.step(action)
+    def step(self, action: np.ndarray) -> TimeStep:
+        observation, reward, terminal, truncated, info = self._games.step(action)
+        restarts = self._latest.step.is_last
         life_lost = (info["lives"] < self._lives) & ~restarts & self._signals_life_loss
         self._lives = info["lives"]
         if self._twin:
             self._screen = self._twin.step(action[:1])[0]
-        return Outcome(observation, reward, reward, is_terminal, is_truncated, life_lost)
+        return self._next_timestep(observation, reward, reward, terminal, truncated, life_lost)
 
     def render(self) -> np.ndarray:
         return self._screen[0, 0]

@@ -1,16 +1,16 @@
-"""The interface of a batch of environments, and the episode bookkeeping that all share."""
+"""The interface of a batch of environments, and the episode statistics that all keep."""
 
 import abc
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from volley.envs import specs
-from volley.envs.config import EnvConfig
 from volley.envs.specs import Nest
 from volley.envs.statistics import Moments, Statistics
+from volley.envs.step import Step, TimeStep
 
 _NESTS = ("observation", "action")
 
@@ -44,34 +44,6 @@ class EnvSpec:
         return cls(observation, action, frames_per_step, data["is_frame_stack"], statistics)
 
 
-class TimeStep(NamedTuple):
-    """What a batch of environments shows after a step. Every leaf starts with the batch axis."""
-
-    observation: Nest
-    reward: np.ndarray  # came with this observation; clipped if so configured
-    is_first: np.ndarray
-    is_terminal: np.ndarray
-    is_truncated: np.ndarray  # cut off by a limit; never true together with is_terminal
-    life_lost: np.ndarray
-    episode_return: np.ndarray  # unclipped, over all lives so far
-    episode_steps: np.ndarray
-
-    @property
-    def is_last(self) -> np.ndarray:
-        return self.is_terminal | self.is_truncated
-
-
-class Outcome(NamedTuple):
-    """What a simulator reports, before bookkeeping."""
-
-    observation: Nest
-    reward: np.ndarray
-    score: np.ndarray  # the reward before any wrapper normalised it
-    is_terminal: np.ndarray
-    is_truncated: np.ndarray
-    life_lost: np.ndarray
-
-
 class BatchedEnv(abc.ABC):
     """Environments that step together, each in its own slot.
 
@@ -81,40 +53,24 @@ class BatchedEnv(abc.ABC):
 
     spec: EnvSpec
 
-    def __init__(self, config: EnvConfig, size: int) -> None:
+    def __init__(self, size: int, clips_rewards: bool = False) -> None:
         self.size = size
-        self._clips_rewards = config.clip_rewards
+        self._clips_rewards = clips_rewards
 
+    @abc.abstractmethod
     def reset(self) -> TimeStep:
         """Starts every slot from its seed."""
-        never = np.zeros(self.size, bool)
-        self._latest = TimeStep(
-            observation=self._reset(),
-            reward=np.zeros(self.size, np.float32),
-            is_first=~never,
-            is_terminal=never,
-            is_truncated=never,
-            life_lost=never,
-            episode_return=np.zeros(self.size, np.float64),
-            episode_steps=np.zeros(self.size, np.int64),
-        )
-        return self._latest
 
+    @abc.abstractmethod
     def step(self, action: Nest) -> TimeStep:
-        restarts = self._latest.is_last
-        outcome = self._step(action, restarts)
-        reward = np.clip(outcome.reward, -1, 1) if self._clips_rewards else outcome.reward
-        self._latest = TimeStep(
-            observation=outcome.observation,
-            reward=reward.astype(np.float32),
-            is_first=restarts,
-            is_terminal=outcome.is_terminal,
-            is_truncated=outcome.is_truncated & ~outcome.is_terminal,
-            life_lost=outcome.life_lost,
-            episode_return=np.where(restarts, 0.0, self._latest.episode_return + outcome.score),
-            episode_steps=np.where(restarts, 0, self._latest.episode_steps + 1),
-        )
-        return self._latest
+        """Steps every slot, or resets it if its episode has ended."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def render(self) -> np.ndarray:
+        """Gives slot 0's screen as [height, width, 3], if made with `renders=True`."""
+        raise NotImplementedError
 
     def take_statistics(self) -> Statistics:
         """Gives each slot's moments of what it has normalised since the last call."""
@@ -124,17 +80,28 @@ class BatchedEnv(abc.ABC):
         """Has every slot normalise by these from now on."""
         self.spec = dataclasses.replace(self.spec, statistics=statistics)
 
-    @abc.abstractmethod
-    def _reset(self) -> Nest:
-        """Seeds and resets every simulator, and gives the observations."""
+    def _first_timestep(self, observation: Nest) -> TimeStep:
+        no, reward = np.zeros(self.size, bool), np.zeros(self.size, np.float32)
+        step = Step(observation, (), reward, ~no, no, no, no, ())
+        self._latest = TimeStep(step, np.zeros(self.size), np.zeros(self.size, np.int64))
+        return self._latest
 
-    @abc.abstractmethod
-    def _step(self, action: Nest, restarts: np.ndarray) -> Outcome:
-        """Steps every simulator, but resets those in `restarts`."""
-
-    @abc.abstractmethod
-    def render(self) -> np.ndarray:
-        """Gives slot 0's screen as [height, width, 3], if made with `renders=True`."""
-
-    @abc.abstractmethod
-    def close(self) -> None: ...
+    def _next_timestep(
+        self,
+        observation: Nest,
+        reward: np.ndarray,
+        score: np.ndarray,
+        is_terminal: np.ndarray,
+        is_truncated: np.ndarray,
+        life_lost: np.ndarray,
+    ) -> TimeStep:
+        """Counts one step. `score` is the reward before any wrapper normalised it."""
+        before = self._latest
+        is_first, is_last = before.step.is_last, is_terminal | is_truncated
+        reward = (np.clip(reward, -1, 1) if self._clips_rewards else reward).astype(np.float32)
+        self._latest = TimeStep(
+            Step(observation, (), reward, is_first, is_last, is_terminal, life_lost, ()),
+            episode_return=np.where(is_first, 0.0, before.episode_return + score),
+            episode_steps=np.where(is_first, 0, before.episode_steps + 1),
+        )
+        return self._latest

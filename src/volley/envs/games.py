@@ -9,8 +9,9 @@ import tree
 
 from volley.common import seeds
 from volley.common.errors import InputError
-from volley.envs.base import BatchedEnv, EnvSpec, TimeStep
-from volley.envs.specs import ArraySpec, Nest
+from volley.envs.base import BatchedEnv, EnvSpec
+from volley.envs.specs import ArraySpec
+from volley.envs.step import TimeStep
 
 _MOST_SLOTS = 16
 _LEAST_ROLLOVER = 9000  # nearly all of a counter of four digits
@@ -35,32 +36,28 @@ def slot_seeds(seed: int, episodes: int) -> list[int]:
 
 
 def games_owed(slots: int, episodes: int) -> np.ndarray:
-    """Each slot owes a fixed number of games, or short ones would crowd in."""
+    """Gives each slot a fixed number of games, or short games would be counted too often."""
     return episodes // slots + (np.arange(slots) < episodes % slots)
 
 
 def whole_games(play: Iterator[TimeStep], spec: EnvSpec, episodes: int) -> Iterator[Game]:
     """Yields games as they end."""
-    shown = next(play)
-    owed = games_owed(len(shown.reward), episodes)
+    score = next(play).episode_return
+    owed = games_owed(len(score), episodes)
     has_rolled = np.zeros(len(owed), bool)
     while owed.any():
-        before, shown = shown.episode_return, next(play)
-        has_rolled = (has_rolled | rolls_over(spec, before, shown.episode_return)) & ~shown.is_first
-        for slot in np.flatnonzero(shown.is_last & (owed > 0)):
+        score_before = score
+        step, score, episode_steps, _ = next(play)
+        has_rolled = (has_rolled | rolls_over(spec, score_before, score)) & ~step.is_first
+        for slot in np.flatnonzero(step.is_last & (owed > 0)):
             owed[slot] -= 1
-            frames = int(shown.episode_steps[slot]) * spec.frames_per_step
-            score, is_truncated = float(shown.episode_return[slot]), bool(shown.is_truncated[slot])
-            yield Game(score, frames, is_truncated, bool(has_rolled[slot]))
+            frames = int(episode_steps[slot]) * spec.frames_per_step
+            is_truncated = not step.is_terminal[slot]
+            yield Game(float(score[slot]), frames, is_truncated, bool(has_rolled[slot]))
 
 
 def random_play(envs: BatchedEnv, seed: int) -> Iterator[TimeStep]:
-    """Yields what the environments show under uniformly random actions, without end."""
-    return (shown for shown, _ in random_answers(envs, seed))
-
-
-def random_answers(envs: BatchedEnv, seed: int) -> Iterator[tuple[TimeStep, Nest]]:
-    """Like `random_play`, with the action that answers each."""
+    """Yields each time step with a uniformly random action, and then plays that action."""
     generator = np.random.default_rng(seed)
 
     def draw(spec: ArraySpec) -> np.ndarray:
@@ -71,8 +68,8 @@ def random_answers(envs: BatchedEnv, seed: int) -> Iterator[tuple[TimeStep, Nest
             raise InputError("random play needs actions with finite bounds")
         return generator.uniform(spec.minimum, spec.maximum, shape).astype(spec.dtype)
 
-    shown = envs.reset()
+    timestep = envs.reset()
     while True:
         action = tree.map_structure(draw, envs.spec.action)
-        yield shown, action
-        shown = envs.step(action)
+        yield timestep.with_action(action)
+        timestep = envs.step(action)

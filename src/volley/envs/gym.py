@@ -14,17 +14,18 @@ from volley.common import plugins
 from volley.common.errors import InputError
 from volley.common.seeds import derive
 from volley.envs import specs
-from volley.envs.base import BatchedEnv, EnvSpec, Outcome
+from volley.envs.base import BatchedEnv, EnvSpec
 from volley.envs.config import EnvConfig
 from volley.envs.specs import ArraySpec, Nest
 from volley.envs.statistics import NormalizingWrappers, Statistics
+from volley.envs.step import TimeStep
 
 _MAKING, _PLAYING, _OBSERVATION_SPACE, _ACTION_SPACE = range(4)  # streams of a slot's seed
 
 
 class GymEnvs(BatchedEnv):
     def __init__(self, config: EnvConfig, seeds: Sequence[int], renders: bool) -> None:
-        super().__init__(config, len(seeds))
+        super().__init__(len(seeds), config.clip_rewards)
         self._name = config.name
         self._seeds = [seed % 2**32 for seed in seeds]  # all that NumPy's older generator takes
         with _global_generators_kept():
@@ -46,19 +47,20 @@ class GymEnvs(BatchedEnv):
         for wrappers in self._wrappers:
             wrappers.load(statistics, freezes)
 
-    def _reset(self) -> Nest:
+    def reset(self) -> TimeStep:
         _seed_global_generators(derive(self._seeds[0], _PLAYING))
         observations = []
         for env, seed in zip(self._envs, self._seeds, strict=True):
             env.observation_space.seed(derive(seed, _OBSERVATION_SPACE))
             env.action_space.seed(derive(seed, _ACTION_SPACE))
-            observations.append(self._taken(env.reset(seed=seed)[0]))
-        return self._stack(observations)
+            observations.append(self._checked_copy(env.reset(seed=seed)[0]))
+        return self._first_timestep(self._stack(observations))
 
-    def _step(self, action: Nest, restarts: np.ndarray) -> Outcome:
-        results = [self._play(slot, action, restart) for slot, restart in enumerate(restarts)]
+    def step(self, action: Nest) -> TimeStep:
+        restarts = self._latest.step.is_last
+        results = [self._step_slot(slot, action, restarts[slot]) for slot in range(self.size)]
         observations, rewards, scores, terminals, truncations = zip(*results, strict=True)
-        return Outcome(
+        return self._next_timestep(
             observation=self._stack(observations),
             reward=np.array(rewards, np.float64),
             score=np.array(scores, np.float64),
@@ -67,19 +69,19 @@ class GymEnvs(BatchedEnv):
             life_lost=np.zeros(self.size, bool),
         )
 
-    def _play(self, slot: int, action: Nest, restarts: bool) -> tuple:
-        """Gives one slot's row of an `Outcome`, up to its flags."""
+    def _step_slot(self, slot: int, action: Nest, restarts: bool) -> tuple:
+        """Gives one slot's observation, reward, score, termination and truncation."""
         env = self._envs[slot]
         if restarts:
-            return self._taken(env.reset()[0]), 0.0, 0.0, False, False
+            return self._checked_copy(env.reset()[0]), 0.0, 0.0, False, False
         # A copy, because an environment may change its action in place.
         own = tree.map_structure(lambda leaf: leaf[slot].copy(), action)
         observation, reward, is_terminal, is_truncated = env.step(own)[:4]
         reward, unscaled = np.asarray(reward).item(), self._wrappers[slot].unscaled_reward
         score = reward if unscaled is None else unscaled
-        return self._taken(observation), reward, score, is_terminal, is_truncated
+        return self._checked_copy(observation), reward, score, is_terminal, is_truncated
 
-    def _taken(self, observation: Nest) -> Nest:
+    def _checked_copy(self, observation: Nest) -> Nest:
         """Copies it at once, because the next slot may draw into the same buffer."""
         row = _as_arrays(observation, self.spec.observation)
         specs.check(self.spec.observation, row, f"{self._name} broke its observation space")

@@ -53,7 +53,7 @@ class ArraySpec:
 
     @property
     def is_bounded(self) -> np.ndarray:
-        """Says it of each number."""
+        """Whether each element has both bounds."""
         if self.minimum is None or self.maximum is None:
             return np.array(False)
         return (self.minimum > -self.largest_bound) & (self.maximum < self.largest_bound)
@@ -102,13 +102,13 @@ def check(specs: Nest, nest: Nest, what: str) -> None:
     check_paths(by_path(specs), by_path(nest), what)
 
 
-def check_paths(expected: Mapping[str, Any], came: Mapping[str, Any], what: str) -> None:
+def check_paths(expected: Mapping[str, Any], actual: Mapping[str, Any], what: str) -> None:
     """Like `check`, for nests that `by_path` has flattened."""
     faults = [
         f"  {path or 'the value'}: expected {_describe(expected.get(path))}, "
-        f"got {_describe(came.get(path))}"
-        for path in {**expected, **came}
-        if _layout(expected.get(path)) != _layout(came.get(path))
+        f"got {_describe(actual.get(path))}"
+        for path in {**expected, **actual}
+        if _layout(expected.get(path)) != _layout(actual.get(path))
     ]
     if faults:
         raise SpecMismatchError("\n".join([f"{what}:", *faults]))

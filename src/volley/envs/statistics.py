@@ -29,28 +29,28 @@ class Moments(NamedTuple):
         if not count.any():
             return self
         pooled_mean = np.average(mean, 0, count)
-        spread = variance + np.square(mean - pooled_mean)
-        return Moments.of(count.sum(), pooled_mean, np.average(spread, 0, count))
+        about_pooled_mean = variance + np.square(mean - pooled_mean)
+        return Moments.of(count.sum(), pooled_mean, np.average(about_pooled_mean, 0, count))
 
 
 Statistics = tuple[Moments, ...]  # of each normalising wrapper, outermost first
 
 
-def check_alike(expected: Statistics, came: Statistics, complaint: str) -> None:
-    wanted, found = ([list(moments.mean.shape) for moments in each] for each in (expected, came))
+def check_alike(expected: Statistics, actual: Statistics, what: str) -> None:
+    wanted, found = ([list(moments.mean.shape) for moments in each] for each in (expected, actual))
     if wanted != found:
         raise InputError(
-            f"{complaint}: expected normalising wrappers over the shapes {wanted}, got {found}"
+            f"{what}: expected normalising wrappers over the shapes {wanted}, got {found}"
         )
 
 
 class NormalizingWrappers:
-    """Takes over those of one environment, but for any that its author has frozen."""
+    """Reads and sets the statistics of one environment's wrappers, except frozen ones."""
 
     def __init__(self, env: gymnasium.Env, is_wanted: bool = True) -> None:
         found = _normalizing(env) if is_wanted else ()
         self._wrappers = [each for each in found if not _is_frozen_by_author(each)]
-        self._running = list(map(_tap, self._wrappers))
+        self._running = list(map(_replace_running, self._wrappers))
         self.unscaled_reward: float | None = None  # of the last step, if a wrapper scales it
         if scalers := [each for each in self._wrappers if isinstance(each, NormalizeReward)]:
             # Gymnasium deep-copies its arguments, and with a bound method the whole environment.
@@ -74,7 +74,7 @@ class NormalizingWrappers:
 
 
 class _Running(RunningMeanStd):
-    """A wrapper's own statistics, which also keep apart what is new."""
+    """Replaces a wrapper's statistics, and also tracks the values since the last `take`."""
 
     def __init__(self, own: RunningMeanStd) -> None:
         self.count, self.mean, self.var = own.count, own.mean, own.var
@@ -105,7 +105,7 @@ def _is_frozen_by_author(wrapper: NormalizeObservation | NormalizeReward) -> boo
     return not (wrapper.update_running_mean or is_ours)
 
 
-def _tap(wrapper: gymnasium.Wrapper) -> _Running:
+def _replace_running(wrapper: gymnasium.Wrapper) -> _Running:
     name = _name_of_running(wrapper)
     setattr(wrapper, name, _Running(getattr(wrapper, name)))
     return getattr(wrapper, name)

@@ -16,7 +16,6 @@ from volley.rl.data.federated import Federation
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.learning.trainers import make_trainer
 from volley.rl.optimizers.optimizer import Optimizer
-from volley.rl.replay.layout import Tables
 
 NUMBERS = {"env": f"{replica_tasks.__file__}:Numbers", "agent__hidden_units": 8}
 DQN = NUMBERS | {"agent": "dqn", "agent__envs": 16, "agent__minibatch_size": 2}
@@ -39,11 +38,9 @@ def refreshed_steps(monkeypatch):
 def train(agent, batches):
     """Gives every update's metrics, and the new priorities."""
     strategy = Strategy(tf.distribute.OneDeviceStrategy("/CPU:0"))
-    trainer, priorities = make_trainer(agent, Tables.of(agent), strategy, 1, Monitor()), []
-    device_batches = [
-        trainer.stage(each)._replace(set_priorities=priorities.extend) for each in batches
-    ]
-    calls = [call for device_batch in device_batches for call in trainer.train(device_batch, 0.5)]
+    priorities = []
+    trainer = make_trainer(agent, strategy, 1, Monitor(), lambda _, new: priorities.extend(new))
+    calls = [call for b in batches for call in trainer.train(b, trainer.to_devices(b), 0.5)]
     return [metrics for call in calls for metrics in call], priorities
 
 

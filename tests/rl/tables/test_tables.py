@@ -11,7 +11,6 @@ from hypothesis.extra import numpy as st_numpy
 
 from tests.support.agents import assert_same
 from tests.support.strategies import nests
-from volley.common.errors import InputError
 from volley.envs import specs
 from volley.envs.specs import ArraySpec, SpecMismatchError
 from volley.rl.core.monitor import Monitor, Stopped
@@ -19,7 +18,7 @@ from volley.rl.distributed import ports
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.tables.client import TableClient
 from volley.rl.tables.server import TableServer
-from volley.rl.tables.table_spec import RateLimit, TableSpec
+from volley.rl.tables.table_spec import TableSpec
 
 NUMBER = ArraySpec((), np.int64)
 PAIR = {"reward": ArraySpec((), np.float32), "value": ArraySpec((), np.float32)}
@@ -85,22 +84,6 @@ def test_prioritized_sampling_and_times_sampled():
         assert server.size(table) == 1
 
 
-def test_a_ratio_holds_samples_to_inserts():
-    table = TableSpec("t", NUMBER, 99, rate_limit=RateLimit.ratio(2, min_items=3, slack_samples=2))
-    with serving(table) as (server, _):
-        fill(server, table, [1, 1])
-        assert server.take_ready(table, 1) == []
-        fill(server, table, [1, 1])
-        assert sum(len(server.take_ready(table, 1)) for _ in range(20)) == 4
-
-
-def test_limits_that_can_never_be_met_are_refused():
-    with pytest.raises(InputError, match=r"at most 5 items.* until it has 6"):
-        TableSpec("t", NUMBER, 5, rate_limit=RateLimit(min_items=6))
-    with pytest.raises(InputError, match="slack of 2 samples"):
-        RateLimit.ratio(8, 1, 2)
-
-
 @pytest.mark.parametrize(
     ("change", "fault"),
     [
@@ -147,7 +130,7 @@ def test_a_full_queue_makes_a_writer_wait_but_it_can_be_stopped():
             if self.heartbeats is not None and next(self.heartbeats) == 2:
                 raise Stopped
 
-    table = TableSpec("t", NUMBER, 1, "fifo", rate_limit=RateLimit.queue(1), max_times_sampled=1)
+    table = TableSpec("t", NUMBER, 1, "fifo", max_times_sampled=1, blocks_when_full=True)
     with serving(table) as (server, endpoint):
         monitor = StopsAtThirdHeartbeat()
         with contextlib.closing(TableClient(endpoint, [table], monitor)) as writer:

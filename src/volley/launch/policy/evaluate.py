@@ -10,10 +10,11 @@ from typing import Any
 
 from volley.common import seeds
 from volley.envs import scores
-from volley.envs.base import BatchedEnv, TimeStep
+from volley.envs.base import BatchedEnv
 from volley.envs.config import AtariConfig, EnvConfig
 from volley.envs.factory import make_envs
 from volley.envs.games import Game, random_play, slot_seeds, whole_games
+from volley.envs.step import TimeStep
 from volley.launch.config.resolve import Layer
 from volley.launch.policy import timeouts, video
 from volley.launch.policy.sources import open_source
@@ -79,7 +80,7 @@ def _filmed(
             with watchdog.watching():
                 screen = envs.render()
             add_screen(screen)
-            if shown.is_last[0]:
+            if shown.step.is_last[0]:
                 break
             yield shown
     yield shown

@@ -15,16 +15,16 @@ from volley.common.errors import RunError
 from volley.envs import specs
 from volley.envs.base import BatchedEnv
 from volley.envs.factory import make_envs
-from volley.envs.games import random_answers, slot_seeds
+from volley.envs.games import random_play, slot_seeds
+from volley.envs.step import TimeStep
 from volley.launch.config.resolve import Layer
 from volley.launch.policy import timeouts
 from volley.launch.policy.sources import Source, open_source
 from volley.launch.system import runtime
 from volley.launch.system.display import format_score
 from volley.launch.system.progress import tracked
-from volley.rl.acting.rollout_worker import RolloutWorker
+from volley.rl.acting.evaluator import agent_play
 from volley.rl.core.monitor import Monitor
-from volley.rl.core.step import Decision, Step
 from volley.rl.data.outputs import Output
 from volley.rl.data.recorder import Recorder
 from volley.rl.data.schema import Header
@@ -78,16 +78,8 @@ def record(
 
 def play(
     source: Source, envs: BatchedEnv, seed: int, monitor: Monitor | None = None
-) -> Iterator[Decision]:
+) -> Iterator[TimeStep]:
     """Yields moves without end."""
     if source.agent:
-        slots, frames = range(envs.size), source.frames or 0
-        monitor = monitor or Monitor()
-        worker = RolloutWorker(
-            source.agent, envs, slots, seed, monitor, is_evaluation=True, frames=frames
-        )
-        while True:
-            yield worker.step()
-    for shown, action in random_answers(envs, seed):
-        step = Step.unanswered(shown)._replace(action=action)
-        yield Decision(step, (), shown.episode_return, shown.episode_steps)
+        return agent_play(source.agent, envs, seed, source.frames or 0, monitor or Monitor())
+    return random_play(envs, seed)

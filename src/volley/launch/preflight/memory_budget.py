@@ -11,9 +11,8 @@ from volley.envs.factory import make_envs
 from volley.launch.config.run_config import RunConfig
 from volley.launch.system.control_groups import allowed_bytes
 from volley.rl.core.agent import Agent
-from volley.rl.core.experience import Experience
+from volley.rl.core.experience import Experience, Windows
 from volley.rl.replay.footprint import bytes_per_step
-from volley.rl.replay.layout import Tables
 
 _ROLES_BYTES = 1.5e9  # TensorFlow, the emulators and the networks
 
@@ -46,14 +45,13 @@ def needed_bytes(config: RunConfig, spec: EnvSpec, replay_bytes: float) -> float
 
 
 def replay_bytes(config: RunConfig, agent: Agent) -> float:
-    replay = Tables.of(agent).replay
-    if replay is None:
+    if not isinstance(agent.config.experience, Windows):
         return 0
     with (
         trying(f"playing {config.env.name}"),
         contextlib.closing(make_envs(config.env, [0])) as envs,
     ):
-        return _replay_steps(config, agent) * bytes_per_step(agent, replay, envs)
+        return _replay_steps(config, agent) * bytes_per_step(agent, envs)
 
 
 def _replay_steps(config: RunConfig, agent: Agent) -> int:

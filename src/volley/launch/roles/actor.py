@@ -14,7 +14,7 @@ from volley.envs.base import BatchedEnv
 from volley.envs.factory import make_envs
 from volley.launch.roles.channel import Channel
 from volley.launch.roles.job import Job, build_agent
-from volley.rl.acting.actor import Actor, ActorPlacement, MakeWorker, playing
+from volley.rl.acting.actor import Actor, ActorPlacement, MakeEnvs
 from volley.rl.acting.evaluator import run_evaluator
 from volley.rl.acting.rollout_worker import RolloutWorker
 from volley.rl.core.agent import Agent, Compute
@@ -25,14 +25,17 @@ from volley.rl.tables.control import WeightsVersion
 def act(job: Job, index: int, restarts: int, channel: Channel) -> None:
     config = job.config
     slots = job.placement.slots_of(index, config.agent.experience.slots)
-    envs = functools.partial(_make_envs, job, threads=job.placement.actor_threads)
     placement = ActorPlacement(index, slots, config.seed, restarts)
+
+    def live_envs(version: WeightsVersion) -> BatchedEnv:
+        seeds = placement.env_seeds(version.generation)
+        return _make_envs(job, seeds, job.placement.actor_threads)
+
     with _blank_agent(job, config.actors.device, channel) as agent:
-        if config.dataset.path:
-            make_worker = _recorded(job, agent, placement, channel)
-        else:
-            make_worker = functools.partial(playing, agent, envs, placement, channel)
-        Actor(agent, make_worker, placement, job.replays, job.control, channel).run()
+        envs, worker = (
+            _offline(job, placement, channel) if config.dataset.path else (live_envs, RolloutWorker)
+        )
+        Actor(agent, envs, placement, job.replays, job.control, channel, worker).run()
 
 
 def evaluate(job: Job, channel: Channel) -> None:
@@ -50,7 +53,9 @@ def evaluate(job: Job, channel: Channel) -> None:
         )
 
 
-def _recorded(job: Job, agent: Agent, placement: ActorPlacement, channel: Channel) -> MakeWorker:
+def _offline(
+    job: Job, placement: ActorPlacement, channel: Channel
+) -> tuple[MakeEnvs, type[RolloutWorker]]:
     extras.require("data", "--dataset")
     from volley.launch.config import offline
     from volley.rl.data import playback
@@ -60,14 +65,14 @@ def _recorded(job: Job, agent: Agent, placement: ActorPlacement, channel: Channe
     if recording.is_stream and placement.restarts:
         raise RunError("a stream cannot be read again. The same command goes on with a new one")
 
-    def make_worker(version: WeightsVersion) -> contextlib.AbstractContextManager[RolloutWorker]:
+    def recorded_envs(version: WeightsVersion) -> BatchedEnv:
         done_steps = version.frames // job.spec.frames_per_step
         episodes = playback.share_of(
             recording, job.config.dataset.epochs, done_steps, placement.index, job.placement.actors
         )
-        return playback.following(agent, episodes, placement, version.generation, channel)
+        return playback.Playback(episodes, job.spec, len(placement.slots), channel)
 
-    return make_worker
+    return recorded_envs, playback.Follower
 
 
 @contextlib.contextmanager

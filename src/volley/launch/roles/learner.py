@@ -16,20 +16,20 @@ from volley.launch.rundir.run_directory import RunDirectory
 from volley.launch.system import runtime
 from volley.rl.core import variables
 from volley.rl.core.agent import Agent, Compute
+from volley.rl.core.experience import Windows
 from volley.rl.core.finite import NotFiniteError
 from volley.rl.distributed import devices
 from volley.rl.distributed.collective import Collective
 from volley.rl.distributed.strategy import Strategy
+from volley.rl.learning.chief import Chief
 from volley.rl.learning.learner import Learner
-from volley.rl.learning.replay_buffer import ReplayBuffer
-from volley.rl.learning.shard import Shard
-from volley.rl.learning.trainer import DeviceBatch
 from volley.rl.learning.trainers import make_trainer
-from volley.rl.replay.layout import Tables
+from volley.rl.replay.buffer import ReplayBuffer
 from volley.rl.storage.run_storage import RunStorage
-from volley.rl.tables.batches import BatchSource
 from volley.rl.tables.control import ControlServer
 from volley.rl.tables.server import TableServer
+from volley.rl.tables.unroll_queue import UnrollQueue
+from volley.rl.tables.unrolls import unroll_table
 
 
 def learn(job: Job, index: int, channel: Channel) -> None:
@@ -63,15 +63,13 @@ def _lead(
     with contextlib.ExitStack() as servers:
         try:
             storage = _open_storage(job, agent, channel)
-            shard = _open_shard(
+            learner = _open_learner(
                 job, agent, strategy, collective, channel, servers, storage.counters.frames
             )
-            control = ControlServer(
-                job.control, agent.published_variables, config.agent.experience.lag_rounds
-            )
+            control = ControlServer(job.control, agent)
             servers.callback(control.stop)
-            learner = Learner(
-                shard,
+            chief = Chief(
+                learner,
                 control,
                 storage,
                 channel,
@@ -82,9 +80,9 @@ def _lead(
                 evaluate_every_frames=config.evaluator.every_frames,
             )
             channel.send(needs_patience=False)
-            learner.run()
-            channel.send(is_closing=True)  # first, so that the others' leaving surprises nobody
-            channel.send(summary=learner.close(), is_finished=learner.is_finished)
+            chief.run()
+            channel.send(is_closing=True)  # first, so that the other roles' exits are expected
+            channel.send(summary=chief.close(), is_finished=chief.is_finished)
         except OSError as error:
             if error.filename is None:
                 raise
@@ -98,10 +96,10 @@ def _follow(
     job: Job, agent: Agent, strategy: Strategy, collective: Collective, channel: Channel
 ) -> None:
     with contextlib.ExitStack() as servers:
-        shard = _open_shard(job, agent, strategy, collective, channel, servers)
+        learner = _open_learner(job, agent, strategy, collective, channel, servers)
         channel.send(needs_patience=False)
         try:
-            shard.follow()
+            learner.follow()
         except NotFiniteError as error:
             raise RunError(f"{error}. The last good checkpoint stays") from error
 
@@ -125,7 +123,7 @@ def _open_storage(job: Job, agent: Agent, channel: Channel) -> RunStorage:
     return storage
 
 
-def _open_shard(
+def _open_learner(
     job: Job,
     agent: Agent,
     strategy: Strategy,
@@ -133,37 +131,36 @@ def _open_shard(
     channel: Channel,
     servers: contextlib.ExitStack,
     frames: int = 0,
-) -> Shard:
+) -> Learner:
     """Every learner starts from the chief's generation, frames, weights and state."""
     config, experience = job.config, agent.config.experience
     generation, frames = collective.from_chief(np.array([job.generation, frames])).tolist()
     for kept in (agent.published_variables, agent.state) if collective.size > 1 else ():
         variables.write(kept, collective.from_chief(variables.read(kept)))
 
-    tables, endpoint = Tables.of(agent, collective.size), job.replays[collective.index]
-    seed = seeds.derive(config.seed, seeds.Stream.MINIBATCHES, generation)
-    trainer = make_trainer(agent, tables, strategy, seed, channel)
-    memory, stage = None, trainer.stage
-    if tables.replay:
-        memory = ReplayBuffer(
-            experience,
-            tables,
-            endpoint,
-            collective,
+    shard, shards = collective.index, collective.size
+    table, buffer = unroll_table(agent, shards), None
+    if isinstance(experience, Windows):
+        buffer = ReplayBuffer(
+            agent,
+            table,
+            job.replays[shard],
             channel,
-            run_directory=_replay_directory(job, collective.index, channel),
+            shard=shard,
+            shards=shards,
+            run_directory=_replay_directory(job, shard, channel),
             every_seconds=config.checkpoint.replay_seconds,
             is_resumed=frames > 0,
-            stages_ahead=not strategy.is_on_host,
         )
-        servers.callback(memory.stop)
-        server, stage = memory.server, lambda data: DeviceBatch(data, [])  # only for the records
-    else:
-        server = TableServer(endpoint, tables.served)
-        servers.callback(server.stop)
-    batches = BatchSource(server, tables.queue, experience, generation, collective.size, stage)
-    servers.callback(batches.stop)
-    return Shard(trainer, batches, memory, collective)
+    server = buffer.server if buffer else TableServer(job.replays[shard], [table])
+    servers.callback((buffer or server).stop)
+    seed = seeds.derive(config.seed, seeds.Stream.MINIBATCHES, generation)
+    set_priorities = buffer.set_priorities if buffer and experience.is_prioritized else None
+    trainer = make_trainer(agent, strategy, seed, channel, set_priorities)
+    queue = UnrollQueue(server, table, experience, generation, shards)
+    learner = Learner(trainer, queue, buffer, collective)
+    servers.callback(learner.stop)
+    return learner
 
 
 def _replay_directory(job: Job, index: int, channel: Channel) -> Path | None:
@@ -172,7 +169,7 @@ def _replay_directory(job: Job, index: int, channel: Channel) -> Path | None:
         return job.directory
     if job.config.checkpoint.replay_seconds is not None:
         channel.say(
-            f"Warning: learner {index} cannot see {job.directory}, so its shard of the replay is "
-            "not saved. After a restart it will refill."
+            f"Warning: learner {index} cannot see {job.directory}, so its shard of the replay "
+            "buffer is not saved. After a restart it will refill."
         )
     return None

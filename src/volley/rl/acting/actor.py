@@ -2,22 +2,26 @@
 
 import contextlib
 import dataclasses
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from volley.common import seeds
 from volley.envs.base import BatchedEnv
 from volley.rl.acting.rollout_worker import RolloutWorker
 from volley.rl.core.agent import Agent
+from volley.rl.core.experience import Windows
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.endpoint import Endpoint
-from volley.rl.replay.layout import Tables
-from volley.rl.replay.windows import WindowWriter
+from volley.rl.replay.windows import window_table
+from volley.rl.replay.writer import WindowWriter
 from volley.rl.tables.client import TableClient
 from volley.rl.tables.control import ControlClient, WeightsVersion
-from volley.rl.tables.unrolls import Origin, pack, pack_bare
+from volley.rl.tables.unroll_queue import UnrollWriter
+from volley.rl.tables.unrolls import Origin, unroll_table
 
 _REPORT_SECONDS = 2.0
+
+# It is called once in each generation, with the first weights that the actor sees of it.
+MakeEnvs = Callable[[WeightsVersion], BatchedEnv]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,58 +33,37 @@ class ActorPlacement:
     run_seed: int
     restarts: int
 
-    def seed(self, generation: int, *path: int) -> int:
-        return seeds.derive(self.run_seed, seeds.Stream.TRAINING, generation, self.restarts, *path)
+    def env_seeds(self, generation: int) -> list[int]:
+        return [self._seed(generation, slot) for slot in self.slots]
 
     def policy_seed(self, generation: int) -> int:
-        return self.seed(generation, self.slots[0], 0)
+        return self._seed(generation, self.slots[0], 0)
 
-
-# Gives the rollout worker for these weights' generation, and closes its environments afterwards.
-MakeWorker = Callable[[WeightsVersion], contextlib.AbstractContextManager[RolloutWorker]]
-
-
-@contextlib.contextmanager
-def playing(
-    agent: Agent,
-    make_envs: Callable[[Sequence[int]], BatchedEnv],
-    placement: ActorPlacement,
-    monitor: Monitor,
-    version: WeightsVersion,
-) -> Iterator[RolloutWorker]:
-    with monitor.patience():
-        envs = make_envs([placement.seed(version.generation, slot) for slot in placement.slots])
-    with contextlib.closing(envs):
-        yield RolloutWorker(
-            agent, envs, placement.slots, placement.policy_seed(version.generation), monitor
-        )
+    def _seed(self, generation: int, *path: int) -> int:
+        return seeds.derive(self.run_seed, seeds.Stream.TRAINING, generation, self.restarts, *path)
 
 
 class Actor:
     def __init__(
         self,
         agent: Agent,
-        make_worker: MakeWorker,
+        make_envs: MakeEnvs,
         placement: ActorPlacement,
         shards: Sequence[Endpoint],
         control: Endpoint,
         monitor: Monitor,
+        worker_class: type[RolloutWorker] = RolloutWorker,
     ) -> None:
-        self._agent = agent
-        self._make_worker = make_worker
-        self._placement = placement
-        self._monitor = monitor
+        self._agent, self._placement, self._monitor = agent, placement, monitor
+        self._make_envs, self._worker_class = make_envs, worker_class
         self._experience = agent.config.experience
-        self._tables = Tables.of(agent, len(shards))
-        self._control = ControlClient(
-            control, agent.published_variables, self._experience.lag_rounds, monitor
-        )
-        self._shards = [TableClient(shard, self._tables.served, monitor) for shard in shards]
-        self._homes = [self._shards[slot % len(shards)] for slot in placement.slots]
-        # Free unrolls go to each shard in turn, so that any one actor can keep all learners fed.
-        in_turn = itertools.islice(itertools.cycle(self._shards), placement.slots[0], None)
-        is_lockstep = self._experience.schedule == "lockstep"
-        self._receivers = itertools.cycle(self._homes) if is_lockstep else in_turn
+        queue = unroll_table(agent, len(shards))
+        has_replay = isinstance(self._experience, Windows)
+        self._replay = window_table(agent, len(shards)) if has_replay else None
+        tables = [queue, self._replay] if self._replay else [queue]
+        self._control = ControlClient(control, agent, monitor)
+        self._shards = [TableClient(shard, tables, monitor) for shard in shards]
+        self._unrolls = UnrollWriter(agent, queue, self._shards, placement.slots)
 
     def run(self) -> None:
         """Plays until `Stopped`, and starts afresh whenever the learner has."""
@@ -89,29 +72,33 @@ class Actor:
             for shard in self._shards:
                 stack.callback(shard.close)
             while True:
-                self._play(self._control.await_newest())
+                first = self._control.await_newest()
+                # The first observation needs the statistics that come with the weights.
+                self._control.load(first.generation, first.version)
+                with self._monitor.patience():
+                    envs = self._make_envs(first)
+                with contextlib.closing(envs):
+                    self._play_generation(envs, first.generation)
 
-    def _play(self, first: WeightsVersion) -> None:
-        placement, generation = self._placement, first.generation
-        self._control.load(generation, first.version)  # a first observation needs the statistics
-        with self._make_worker(first) as worker:
-            stopwatch = worker.stopwatch
-            windows = None
-            if table := self._tables.replay:
-                windows = WindowWriter(self._agent, table, self._homes, self._monitor)
-            # After a restart, this is the round that the learner waits for or trains on.
-            round_ = self._control.await_newest().version
-            while True:
-                with stopwatch.timing("waiting"):
-                    version = self._await_version(generation, round_)
-                if version is None:
-                    return
-                with stopwatch.timing("weights"):
-                    loaded = self._control.load(generation, version)
-                self._play_round(worker, windows, loaded, round_)
-                round_ += 1
-                if stopwatch.lap_seconds > _REPORT_SECONDS:
-                    self._control.report(actor=placement.index, time_shares=stopwatch.lap())
+    def _play_generation(self, envs: BatchedEnv, generation: int) -> None:
+        slots, seed = self._placement.slots, self._placement.policy_seed(generation)
+        worker = self._worker_class(self._agent, envs, slots, seed, self._monitor)
+        stopwatch, windows = worker.stopwatch, None
+        if self._replay:
+            windows = WindowWriter(self._agent, self._replay, self._shards, slots, self._monitor)
+        # After a restart, this is the round that the learner waits for or trains on.
+        round_ = self._control.await_newest().version
+        while True:
+            with stopwatch.timing("waiting"):
+                version = self._await_version(generation, round_)
+            if version is None:
+                return
+            with stopwatch.timing("weights"):
+                loaded = self._control.load(generation, version)
+            self._play_round(worker, windows, loaded, round_)
+            round_ += 1
+            if stopwatch.lap_seconds > _REPORT_SECONDS:
+                self._control.report(actor=self._placement.index, time_shares=stopwatch.lap())
 
     def _await_version(self, generation: int, round_: int) -> int | None:
         """Gives the version to play this round with, or None if the learner has restarted."""
@@ -132,23 +119,18 @@ class Actor:
         version: WeightsVersion,
         round_: int,
     ) -> None:
-        worker.note_weights(version.frames)
-        decisions = [worker.step() for _ in range(self._experience.length_steps)]
-        next_decision = worker.look() if windows else worker.peek()
+        worker.on_new_weights(version.frames)
+        timesteps = [worker.step() for _ in range(self._experience.length_steps)]
+        last = worker.latest if windows else worker.peek()  # only a loss bootstraps from it
         with worker.stopwatch.timing("writing"):
+            if windows:
+                windows.write(timesteps)
+                self._flush()  # the learner may sample them as soon as it has the unrolls
             origins = [
                 Origin(version.generation, round_, slot, self._placement.index, version.version)
                 for slot in self._placement.slots
             ]
-            statistics = worker.take_statistics()
-            if windows:
-                windows.write(decisions)
-                self._flush()  # the learner may sample them as soon as it has the unrolls
-                unrolls = pack_bare([*decisions, next_decision], origins, statistics)
-            else:
-                unrolls = pack([*decisions, next_decision], origins, self._agent.spec, statistics)
-            for unroll in unrolls:
-                next(self._receivers).write(self._tables.queue, unroll)
+            self._unrolls.write([*timesteps, last], origins, worker.envs.take_statistics())
 
     def _flush(self) -> None:
         for shard in self._shards:

@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 from volley.common import seeds
-from volley.envs.base import BatchedEnv, TimeStep
+from volley.envs.base import BatchedEnv
 from volley.envs.games import slot_seeds, whole_games
+from volley.envs.step import TimeStep
 from volley.rl.acting.rollout_worker import RolloutWorker
 from volley.rl.core import variables
 from volley.rl.core.agent import Agent
@@ -18,13 +19,11 @@ from volley.rl.tables.control import ControlClient, Evaluation, WeightsVersion
 def agent_play(
     agent: Agent, envs: BatchedEnv, seed: int, frames: int, monitor: Monitor
 ) -> Iterator[TimeStep]:
-    """Yields what the environments show while the agent plays them, without end."""
+    """Yields each time step with the agent's action, and then plays that action."""
     worker = RolloutWorker(
         agent, envs, range(envs.size), seed, monitor, is_evaluation=True, frames=frames
     )
-    while True:
-        yield worker.shown
-        worker.step()
+    yield from worker.play()
 
 
 def run_evaluator(
@@ -38,10 +37,7 @@ def run_evaluator(
     episodes: int,
 ) -> None:
     """Plays the newest weights whenever the run has passed a multiple of `every_frames`."""
-    client = ControlClient(
-        control, agent.published_variables, agent.config.experience.lag_rounds, monitor
-    )
-    with contextlib.closing(client):
+    with contextlib.closing(ControlClient(control, agent, monitor)) as client:
         played_frames = 0
 
         def is_due(newest: WeightsVersion) -> bool:

@@ -11,10 +11,11 @@ import tree
 
 from volley.envs import specs
 from volley.envs.base import EnvSpec
-from volley.envs.specs import ArraySpec, Nest
-from volley.rl.core.env_statistics import EnvStatistics
+from volley.envs.specs import Nest
+from volley.envs.statistics import Moments, Statistics
+from volley.envs.step import BARE_STEP_SPEC, Step
 from volley.rl.core.experience import Experience
-from volley.rl.core.step import Batch, Step
+from volley.rl.core.step import Batch
 
 Metrics = dict[str, tf.Tensor]
 Variables = dict[str, tf.Variable]
@@ -62,6 +63,22 @@ class AgentConfig(abc.ABC):
         """Raises InputError if this agent cannot play such an environment."""
 
 
+class EnvStatistics:
+    """The statistics of an environment's wrappers, as variables that go with the weights."""
+
+    def __init__(self, initial: Statistics) -> None:
+        self._moments = tree.map_structure(lambda x: tf.Variable(x, trainable=False), initial)
+        self.variables = specs.by_path({"env_statistics": self._moments})
+
+    def read(self) -> Statistics:
+        return tree.map_structure(lambda variable: np.asarray(variable.numpy()), self._moments)
+
+    def add(self, by_slot: Statistics) -> None:
+        """Merges in the moments that each slot of a batch has brought."""
+        merged = tuple(map(Moments.plus, self.read(), by_slot))
+        tree.map_structure(lambda variable, value: variable.assign(value), self._moments, merged)
+
+
 class Agent(abc.ABC):
     """An algorithm. Its methods are traced without AutoGraph, so they branch with `tf.cond`."""
 
@@ -96,7 +113,7 @@ class Agent(abc.ABC):
 
     @abc.abstractmethod
     def act(self, step: Step, state: Nest, context: ActContext) -> tuple[Nest, Nest, Nest]:
-        """Answers a [B] step with its action, its extras and the next recurrent state."""
+        """Gives the action, the extras and the next recurrent state for a [B] step."""
 
     def priority(self, windows: Batch) -> tf.Tensor:
         """Gives the [B] priorities with which an actor inserts windows. It has no observations."""
@@ -117,11 +134,10 @@ class Agent(abc.ABC):
 
 def step_spec(agent: Agent) -> tuple[Step, Nest]:
     """Gives the specs of one step and one recurrent state, by letting the agent act once."""
-    flag = ArraySpec((), bool)
-    shown = Step(agent.spec.observation, (), ArraySpec((), np.float32), flag, flag, flag, flag, ())
+    step = BARE_STEP_SPEC._replace(observation=agent.spec.observation)
     context = ActContext(tf.zeros([2], tf.int64), tf.zeros([], tf.int64), tf.range(1), False)
-    blank = tree.map_structure(tf.constant, specs.zeros(specs.with_leading(shown, 1)))
-    answer = agent.act(blank, agent.initial_state(1), context)
-    action, extras, state = specs.spec_of(tree.map_structure(lambda x: x.numpy()[0], answer))
+    blank = tree.map_structure(tf.constant, specs.zeros(specs.with_leading(step, 1)))
+    outputs = agent.act(blank, agent.initial_state(1), context)
+    action, extras, state = specs.spec_of(tree.map_structure(lambda x: x.numpy()[0], outputs))
     specs.check(agent.spec.action, action, "the agent's action does not fit the environment")
-    return shown._replace(action=action, extras=extras), state
+    return step._replace(action=action, extras=extras), state

@@ -10,7 +10,7 @@ Schedule = Literal["lockstep", "free"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Experience:
-    """Actors play in rounds: they load weights, play an unroll in each slot and hand them in."""
+    """Actors play in rounds: they load weights, play an unroll in each slot and send them."""
 
     slots: int  # environments, over all actors
     length_steps: int
@@ -25,7 +25,7 @@ class Experience:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Unrolls(Experience):
-    """The agent learns from the unrolls themselves, which are then dropped."""
+    """On-policy: the agent learns from the unrolls themselves, which are then dropped."""
 
     passes: int
     minibatch_steps: int
@@ -62,10 +62,10 @@ class Unrolls(Experience):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Windows(Experience):
-    """The agent learns from a replay of overlapping windows: transitions, or sequences.
+    """The agent learns from a replay buffer of overlapping windows: transitions or sequences.
 
     A window is consecutive rows of one slot. It may span the end of an episode, so it is never
-    padded. The unrolls carry only what the records need, and set the learner's pace.
+    padded. The unrolls carry only what the counters need, and set the learner's pace.
     """
 
     rows: int

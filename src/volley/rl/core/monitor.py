@@ -12,13 +12,13 @@ class Stopped(BaseException):
 
 
 class Monitor:
-    """A loop's line to whatever supervises it. This one leads nowhere."""
+    """How a loop reports to whatever supervises it. This base class ignores everything."""
 
     def heartbeat(self) -> None:
-        """Says that the loop is working or waiting its turn. May raise `Stopped`."""
+        """Reports that the loop is working, or waiting for another role. May raise `Stopped`."""
 
     def patience(self) -> contextlib.AbstractContextManager[None]:
-        """Marks work that may rightly go long without a heartbeat: a compilation or a save."""
+        """Marks work that may take long without a heartbeat: a compilation or a save."""
         return contextlib.nullcontext()
 
     def say(self, message: str) -> None:

@@ -1,64 +1,19 @@
-"""The one row format of tables and batches, and what a loss reads from a run of rows."""
+"""A batch of steps, and the transitions that a loss reads from it."""
 
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 import tree
 
-from volley.envs.base import TimeStep
 from volley.envs.specs import Nest
-
-FLAGS = ("is_first", "is_last", "is_terminal", "life_lost")  # stored in this order
-
-
-class Step(NamedTuple):
-    """What an environment showed, and the agent's answer to it.
-
-    The reward and flags came *with* the observation, so row t's action earns row t + 1's reward.
-    An episode's last observation is a row of its own, whose action is never played.
-    """
-
-    observation: Nest
-    action: Nest
-    reward: Any
-    is_first: Any
-    is_last: Any
-    is_terminal: Any
-    life_lost: Any
-    extras: Nest
-
-    @property
-    def is_filler(self) -> Any:
-        """True where a dataset had no more episodes to show."""
-        return self.is_first & self.is_last
-
-    @classmethod
-    def unanswered(cls, shown: TimeStep) -> "Step":
-        return cls(
-            observation=shown.observation,
-            action=(),
-            reward=shown.reward,
-            is_first=shown.is_first,
-            is_last=shown.is_last,
-            is_terminal=shown.is_terminal,
-            life_lost=shown.life_lost,
-            extras=(),
-        )
-
-
-class Decision(NamedTuple):
-    """A step, with the recurrent state before it and its episode's score up to it."""
-
-    step: Step
-    state: Nest
-    episode_return: Any
-    episode_steps: Any
+from volley.envs.step import FLAGS as FLAGS
+from volley.envs.step import Step as Step
 
 
 class Batch(NamedTuple):
     steps: Step  # [T, B, ...]
     state: Nest  # [B, ...], the recurrent state before the first row
-    importance: Any = ()  # [B] weights, at most 1, that undo a replay's priorities
+    importance: Any = ()  # [B] weights, at most 1, that correct for prioritized sampling
 
 
 def without_last_row(batch: Batch, **extras: tf.Tensor) -> Batch:
@@ -90,7 +45,7 @@ def transitions(steps: Step, values: tf.Tensor, gamma: float) -> Transitions:
 
 
 class Leap(NamedTuple):
-    """What lies between a window's first row and the row that its target bootstraps from."""
+    """An n-step transition, from a window's first row to the row that it bootstraps from."""
 
     r_t: tf.Tensor
     discount_t: tf.Tensor

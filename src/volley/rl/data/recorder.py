@@ -1,4 +1,4 @@
-"""Sorts the moves of a batch of environments into whole episodes, and writes them."""
+"""Sorts the time steps of a batch of environments into whole episodes, and writes them."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from volley.envs.games import Game, games_owed
-from volley.rl.core.step import FLAGS, Decision
+from volley.envs.step import FLAGS, TimeStep
 from volley.rl.data import columns
 from volley.rl.data.outputs import Write
 from volley.rl.data.schema import Header
@@ -29,36 +29,36 @@ class Recorder:
         self._waiting: list[pa.RecordBatch] = []
         self._waiting_rows = 0
 
-    def record(self, decisions: Iterator[Decision], slots: int, episodes: int) -> Iterator[Game]:
+    def record(self, timesteps: Iterator[TimeStep], slots: int, episodes: int) -> Iterator[Game]:
         """Yields each game as it ends. They are the games that an evaluation would count."""
         owed = games_owed(slots, episodes)
         piece_rows = min(max(self._batch_rows // 4, 1), _MOST_PIECE_ROWS)
         playing = [_OpenEpisode(self._unnumbered, piece_rows) for _ in range(slots)]
         while owed.any():
-            decision = next(decisions)
-            arrays = self._columns(decision)
+            timestep = next(timesteps)
+            arrays = self._columns(timestep)
             for slot in np.flatnonzero(owed):
                 playing[slot].add([arrays[name][slot].copy() for name in self._unnumbered.names])
-                if decision.step.is_last[slot]:
+                if timestep.step.is_last[slot]:
                     self._add_episode(playing[slot].take(), number=episodes - owed.sum())
                     owed[slot] -= 1
-                    frames = int(decision.episode_steps[slot]) * self._header.spec.frames_per_step
-                    is_truncated = not decision.step.is_terminal[slot]
-                    yield Game(float(decision.episode_return[slot]), frames, is_truncated)
+                    frames = int(timestep.episode_steps[slot]) * self._header.spec.frames_per_step
+                    is_truncated = not timestep.step.is_terminal[slot]
+                    yield Game(float(timestep.episode_return[slot]), frames, is_truncated)
         self._flush()
 
-    def _columns(self, decision: Decision) -> dict[str, np.ndarray]:
-        step = decision.step
+    def _columns(self, timestep: TimeStep) -> dict[str, np.ndarray]:
+        step = timestep.step
         is_stack = self._header.spec.is_frame_stack
         return {
-            "step": decision.episode_steps,
+            "step": timestep.episode_steps,
             "actor": np.arange(len(step.reward), dtype=np.int64),
             **columns.named(
                 "observation", step.observation[:, -1] if is_stack else step.observation
             ),
             **columns.named("action", step.action),
             "reward": step.reward,
-            "episode_return": decision.episode_return,
+            "episode_return": timestep.episode_return,
             **{name: getattr(step, name) for name in FLAGS},
             **columns.named("extras", step.extras),
         }

@@ -1,4 +1,4 @@
-"""Takes a user's agent through its methods, to find its slips before a run begins."""
+"""Traces a user's agent, to find its mistakes before a run begins."""
 
 import tensorflow as tf
 import tree
@@ -8,13 +8,12 @@ from volley.rl.core.agent import Agent
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.learning.trainers import make_trainer
-from volley.rl.replay.layout import Tables
 
 
 def rehearse(agent: Agent) -> None:
     names = set(agent.policy | agent.state)
     strategy = Strategy(tf.distribute.OneDeviceStrategy("/CPU:0"))
-    make_trainer(agent, Tables.of(agent), strategy, 0, Monitor()).trace()
+    make_trainer(agent, strategy, 0, Monitor()).trace()
 
     kept = agent.policy | agent.state
     if late := sorted(set(kept) - names):

@@ -1,138 +1,156 @@
-"""The chief learner's loop: take a batch, train on it, publish the weights, keep the books."""
+"""What every learner does: take a batch of unrolls, and train on it or on replayed samples."""
 
 import contextlib
 import dataclasses
+import math
 import time
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from volley.common.errors import RunError
-from volley.rl.core.finite import NotFiniteError
-from volley.rl.core.monitor import Monitor, Stopped, Stopwatch
-from volley.rl.learning.shard import Orders, Shard
-from volley.rl.storage.checkpoint_files import BEST, BEST_TRAINING
-from volley.rl.storage.counters import passes_mark
-from volley.rl.storage.run_storage import RunStorage
-from volley.rl.tables.control import ControlServer, WeightsVersion
+import tensorflow as tf
+
+from volley.envs.specs import Nest
+from volley.rl.core.monitor import Stopped
+from volley.rl.core.prefetch import Prefetcher
+from volley.rl.distributed.collective import Collective
+from volley.rl.learning.trainers import Trainer
+from volley.rl.replay.buffer import SAVE_ON_STOP_SECONDS, ReplayBuffer
+from volley.rl.tables.unroll_queue import UnrollQueue
+from volley.rl.tables.unrolls import Unroll, bare, concatenate
+
+_STARVED_SECONDS = 2.0
+
+
+class Command(NamedTuple):
+    """What the chief tells all learners to do next."""
+
+    trains: bool = False
+    progress: float = 0.0
+    counts_tables: bool = False
+    saves_replay: bool = False
+    is_finished: bool = False
 
 
 @dataclasses.dataclass
 class Learner:
-    shard: Shard
-    control: ControlServer
-    storage: RunStorage
-    monitor: Monitor
-    generation: int
-    budget_frames: int
-    stop_at_score: float | None
-    log_seconds: float
-    evaluate_every_frames: int | None
+    """All learners of a run call its methods together. Each has its own shard of the tables."""
+
+    trainer: Trainer
+    queue: UnrollQueue
+    replay_buffer: ReplayBuffer | None
+    collective: Collective
 
     def __post_init__(self) -> None:
-        self._version = 0
-        self._stopwatch = Stopwatch()
-        self._logged_frames = self.storage.counters.frames
+        self._is_traced = False
+        self._others_figures: dict[str, float] = {}
+        self._earned_samples = 0.0
+        self._unrolls = Prefetcher(self._fetch_unrolls)
+        self._samples: Prefetcher | None = None
 
-    @property
-    def is_finished(self) -> bool:
-        counters = self.storage.counters
-        is_spent = counters.frames >= self.budget_frames or self.storage.has_dataset_ended
-        return is_spent or counters.reached(self.stop_at_score)
-
-    def run(self) -> None:
-        """Trains until it is finished or `Stopped`."""
-        self._publish()
-        if not self.storage.is_resumed:
-            self.storage.save()  # so that the run can be evaluated from its first moment
-        if self.storage.is_best_evaluated and not self.evaluate_every_frames:
-            self.monitor.say(
-                f"Without an evaluator, {BEST} stays the weights that evaluated best so far. "
-                f"{BEST_TRAINING} goes by the training score."
+    def broadcast(self, command: Command) -> Command:
+        """Gives the chief's command, whatever the others pass."""
+        command = Command(*self.collective.poll(*command)[0].tolist())
+        if command.counts_tables and self.collective.size > 1:
+            own = self._own_figures()
+            self._others_figures = dict(
+                zip(own, self.collective.poll(*own.values())[1:].sum(0), strict=True)
             )
-        with contextlib.suppress(Stopped):
-            while not self.is_finished:
-                self._learn()
-                with self._stopwatch.timing("records"):
-                    self._keep_books()
-            self._await_last_evaluation()
-            self.shard.share(Orders(counts_tables=True, is_finished=True))
-        if self.storage.counters.frames > self._logged_frames:
-            self._log()
-
-    def close(self) -> dict[str, Any]:
-        """Stops the other roles, saves, and gives the summary."""
-        self.control.publish_stop()
-        summary = self.storage.close()
-        self.shard.close(self.is_finished)
-        return summary
-
-    def _learn(self) -> None:
-        progress = self.storage.counters.frames / self.budget_frames
-        self.shard.share(Orders(trains=True, progress=progress))
-        self.shard.trace()
-        with self._stopwatch.timing("waiting"):
-            device_batch, batch = self.shard.take()
-        with self._stopwatch.timing("training"):
-            try:
-                self.shard.train(device_batch, batch, progress, self.storage.count_update)
-            except NotFiniteError as error:
-                path = self.storage.keep_bad_batch(error.batch)
-                raise RunError(
-                    f"{error}. The batch is in {path}, and the last good checkpoint stays"
-                ) from error
-        self.storage.count_batch(batch)
-        lag_batches = self._version - float(batch.origin.weights_version.mean())
-        self.storage.note({"policy_lag_batches": lag_batches})
-        self._version += 1
-        with self._stopwatch.timing("publishing"):
-            self._publish()
-
-    def _publish(self) -> None:
-        self.control.publish(
-            WeightsVersion(self.generation, self._version, self.storage.counters.frames)
-        )
+        return command
 
     @property
-    def _is_evaluation_due(self) -> bool:
-        storage = self.storage
-        return passes_mark(
-            storage.evaluated_frames, storage.counters.frames, self.evaluate_every_frames
-        )
+    def figures(self) -> dict[str, float]:
+        """Sums the tables' counts. The other shards' are those of the last `counts_tables`."""
+        others = self._others_figures
+        return {name: own + others.get(name, 0) for name, own in self._own_figures().items()}
 
-    def _await_last_evaluation(self) -> None:
-        if self._is_evaluation_due:
-            self.storage.save()
-            self.monitor.say("Saved. Waiting for the last evaluation.")
-        while self._is_evaluation_due:
-            self.shard.share(Orders())
-            time.sleep(0.1)
-            self._enter_reports()
+    def _own_figures(self) -> dict[str, float]:
+        replay = self.replay_buffer.figures() if self.replay_buffer else {}
+        return {"table_unrolls": self.queue.size, **replay}
 
-    def _enter_reports(self) -> None:
-        for report in self.control.take_reports():
-            self.storage.note(report["time_shares"], prefix="time_share/actor/")
-        for evaluation in self.control.take_evaluations() if self.evaluate_every_frames else []:
-            if evaluation.version.generation == self.generation:
-                self.storage.enter_evaluation(evaluation)
+    def trace(self) -> None:
+        if not (self._is_traced or tf.config.functions_run_eagerly()):
+            self.trainer.trace()
+        self._is_traced = True
 
-    def _keep_books(self) -> None:
-        self._enter_reports()
-        if self._stopwatch.lap_seconds >= self.log_seconds:
-            self.shard.share(Orders(counts_tables=True))
-            self._log()
-        memory = self.shard.memory
-        is_replay_due = memory and memory.is_save_due
-        # A signal cannot interrupt the replay's save, which may outlast the time allowed to stop.
-        if self.storage.is_save_due or is_replay_due:
-            self.storage.save()
-        if memory and is_replay_due:
-            self.shard.share(Orders(saves_replay=True))
-            memory.save()
-        self.monitor.show(self.storage.progress())
+    def await_unrolls(self) -> None:
+        """Waits until every learner has its part of the next batch."""
+        full_since = None
+        while not self.collective.poll(self._unrolls.is_ready()).all():
+            is_full = self._unrolls.is_ready(0) and self.queue.is_full
+            full_since = (full_since or time.monotonic()) if is_full else None
+            # Actors that die in mid-round leave the shards uneven. Dropping a batch frees the
+            # actors that wait for this shard, so that they can supply the empty one.
+            is_starving = full_since and time.monotonic() - full_since > _STARVED_SECONDS
+            if is_starving and not self.queue.is_lockstep:
+                self._unrolls.take()
 
-    def _log(self) -> None:
-        frames, self._logged_frames = self._logged_frames, self.storage.counters.frames
-        recent_rate = (self._logged_frames - frames) / self._stopwatch.lap_seconds
-        self.storage.note({"recent_frames_per_second": recent_rate})
-        self.storage.note(self.shard.figures)
-        self.storage.note(self._stopwatch.lap(), prefix="time_share/learner/")
-        self.storage.log()
+    def train(
+        self, progress: float, count_update: Callable[[dict[str, float]], None] = lambda _: None
+    ) -> Unroll:
+        """Trains for the next batch, and gives all learners' unrolls for the run's counters."""
+        own, own_shares = self._unrolls.take()
+        unrolls = own
+        if self.collective.size > 1:
+            counted = own._replace(steps=bare(own.steps), state=())
+            unrolls = concatenate(self.collective.gather(counted))
+        buffer = self.replay_buffer
+        for batch, shares in self._replay(buffer, unrolls) if buffer else [(own, own_shares)]:
+            for updates in self.trainer.train(batch, shares, progress):
+                for metrics in updates:
+                    count_update(metrics)
+                self.collective.poll()  # may raise `Stopped`
+        return unrolls
+
+    def _fetch_unrolls(self) -> tuple[Unroll, list[Nest]]:
+        unrolls = self.queue.take()
+        return unrolls, [] if self.replay_buffer else self.trainer.to_devices(unrolls)
+
+    def _replay(self, buffer: ReplayBuffer, unrolls: Unroll) -> Iterator[tuple[Any, list[Nest]]]:
+        """Yields this shard's part of the samples that a whole batch of unrolls has earned.
+
+        Actors wait while the queue of unrolls is full, so the samples per insert hold exactly.
+        """
+        experience, steps = self.trainer.experience, unrolls.steps
+        sizes = self.collective.poll(buffer.size)
+        if sizes.sum() < experience.warmup_windows or not sizes.all():
+            return
+
+        def fetch() -> tuple[Any, list[Nest]]:
+            sample = buffer.sample()
+            return sample, self.trainer.to_devices(sample)
+
+        if not (self._samples or self.trainer.strategy.is_on_host):
+            self._samples = Prefetcher(fetch)  # copies to the devices while they train
+        is_skipped = steps.is_last if experience.skips_last_rows else steps.is_filler
+        rows = (~is_skipped[:-1]).sum()
+        self._earned_samples += rows / experience.stride_steps * experience.samples_per_insert
+        while self._earned_samples >= experience.call_windows:
+            self._earned_samples -= experience.call_windows
+            yield self._samples.take() if self._samples else fetch()
+
+    def follow(self) -> None:
+        """The loop of every learner but the chief, until the run is finished or stopped."""
+        command = Command()
+        with contextlib.suppress(Stopped):
+            while not (command := self.broadcast(Command())).is_finished:
+                if command.trains:
+                    self.trace()
+                    self.await_unrolls()
+                    self.train(command.progress)
+                if command.saves_replay and self.replay_buffer:
+                    self.replay_buffer.save()
+        self.save_at_end(command.is_finished)
+
+    def save_at_end(self, is_finished: bool) -> None:
+        """Saves the replay buffer, and gives the other learners time to save theirs."""
+        deadline = time.monotonic() + (math.inf if is_finished else SAVE_ON_STOP_SECONDS + 0.5)
+        if self.replay_buffer:
+            self.replay_buffer.save(is_stopping=not is_finished)
+        self.collective.part(deadline - time.monotonic())
+
+    def stop(self) -> None:
+        """Ends the prefetching threads. Call it before the tables' server stops."""
+        self.queue.stop()
+        self._unrolls.close()
+        if self._samples:
+            self._samples.close()

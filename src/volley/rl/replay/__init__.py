@@ -1,1 +1,1 @@
-"""The replay buffer: windows of steps in a table, and sampling them."""
+"""The replay buffer: the format of its windows, an actor's `writer` and a learner's `buffer`."""

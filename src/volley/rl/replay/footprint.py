@@ -1,4 +1,4 @@
-"""Estimates what a replay will take of the learner's memory."""
+"""Estimates the memory that a replay buffer will take."""
 
 import itertools
 import math
@@ -10,8 +10,8 @@ import tree
 from volley.envs.base import BatchedEnv
 from volley.envs.games import random_play
 from volley.rl.core.agent import Agent
-from volley.rl.replay.windows import CHUNK_ROWS
-from volley.rl.tables.table_spec import TableSpec
+from volley.rl.replay.windows import window_table
+from volley.rl.replay.writer import CHUNK_ROWS
 
 _SAMPLED_STEPS = 8 * CHUNK_ROWS
 
@@ -21,20 +21,19 @@ _CHUNK_BYTES = 400
 _SNAPPY_OVER_ZLIB = 3.0
 
 
-def bytes_per_step(agent: Agent, replay: TableSpec, envs: BatchedEnv) -> float:
+def bytes_per_step(agent: Agent, envs: BatchedEnv) -> float:
     """Plays one environment at random, to see how well its observations compress."""
     experience = agent.config.experience
-    shown = itertools.islice(random_play(envs, 0), _SAMPLED_STEPS)
-    observations = [each.observation for each in shown]
+    timesteps = itertools.islice(random_play(envs, 0), _SAMPLED_STEPS)
+    observations = [each.step.observation for each in timesteps]
     observed_bytes = 0.0
     for column in zip(*map(tree.flatten, observations), strict=True):
-        rows = (
-            np.concatenate(column)[:, -1] if agent.spec.is_frame_stack else np.concatenate(column)
-        )
+        rows = np.concatenate(column)
+        rows = rows[:, -1] if agent.spec.is_frame_stack else rows
         chunks = np.array_split(rows, len(rows) // CHUNK_ROWS)
         packed = sum(len(zlib.compress(chunk.tobytes(), 1)) for chunk in chunks)
         observed_bytes += min(packed * _SNAPPY_OVER_ZLIB, rows.nbytes) / len(rows)
-    signature = replay.signature
+    signature = window_table(agent).signature
     states = tree.flatten(signature.state)
     state_bytes = sum(math.prod(leaf.shape) * leaf.dtype.itemsize + _CHUNK_BYTES for leaf in states)
     columns = len(tree.flatten(signature.steps))

@@ -1,1 +1,6 @@
-"""Signature-checked tables and all traffic through them. No other package imports Reverb."""
+"""Signature-checked tables.
+
+Other packages use them for three things: a queue of unrolls (`unroll_queue`), a store of weights
+and control messages (`control`), and a replay buffer (`volley.rl.replay`). Those are built on
+`client` and `server`, the only modules that import Reverb.
+"""

@@ -1,6 +1,7 @@
-"""Checked reading and writing of another role's tables."""
+"""Reads and writes Reverb tables, and checks their signatures."""
 
 import concurrent.futures
+import math
 import socket
 import threading
 import time
@@ -9,20 +10,21 @@ from typing import Any
 
 import reverb
 import tree
+from reverb import pybind
 
 from volley.envs import specs
 from volley.envs.specs import ArraySpec, Nest
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.tables.table_spec import TableSpec
-from volley.rl.tables.writer import Stream
 
 _CONNECT_POLL_SECONDS = 0.02
 _HEARTBEAT_SECONDS = 0.2
+_FLUSH_POLL_MS = 300  # a blocked call runs no signal handler, so none blocks for longer
 
 
 class TableClient:
-    """A client that has made sure of the server's run and of every table's signature.
+    """On connecting, it checks the server's run and every table's signature.
 
     Reverb itself compares fields by position, so it would put a renamed one in the wrong column.
     """
@@ -33,7 +35,7 @@ class TableClient:
         self._streams: dict[str, Stream] = {}
         self._await_listener()
         self._client = reverb.Client(endpoint.address)
-        served = self._await_answer()
+        served = self._await_server_info()
         for table in tables:
             self._verify(table, served)
 
@@ -46,7 +48,7 @@ class TableClient:
 
     def stream(
         self, table: TableSpec, chunk_cells: Sequence[int | None], live_cells: int
-    ) -> Stream:
+    ) -> "Stream":
         """Opens a stream in place of any earlier one to this table."""
         if earlier := self._streams.pop(table.name, None):
             earlier.close()
@@ -59,22 +61,20 @@ class TableClient:
         """Waits until the tables hold all that was written, for as long as the server answers."""
         for stream in self._streams.values():
             while not stream.has_flushed():
-                self._await_answer()
+                self._await_server_info()
 
     def sample(self, table: TableSpec, count: int = 1) -> list[Nest]:
         """Gives items, and waits for them if need be."""
         paths = list(specs.by_path(table.signature))
         name = table.name_in(self._endpoint.run_id)
-        items = []
-        for sample in self._await(
+        samples = self._with_deadline(
             lambda: list(self._client.sample(name, count, emit_timesteps=False))
-        ):
-            leaves = dict(zip(sorted(paths), sample.data, strict=True))
-            items.append(tree.unflatten_as(table.signature, [leaves[path] for path in paths]))
-        return items
+        )
+        items = [dict(zip(sorted(paths), sample.data, strict=True)) for sample in samples]
+        return [tree.unflatten_as(table.signature, [item[p] for p in paths]) for item in items]
 
     def set_priorities(self, table: TableSpec, by_key: dict[int, float]) -> None:
-        """Passes over items that have left the table."""
+        """Ignores items that have left the table."""
         self._client.mutate_priorities(table.name_in(self._endpoint.run_id), by_key)
 
     def encoded_infos(self) -> list[bytes]:
@@ -90,41 +90,41 @@ class TableClient:
             stream.close()
         self._streams.clear()
 
-    def _await(self, call: Callable[[], list]) -> list:
+    def _with_deadline(self, call: Callable[[], list]) -> list:
         """Reverb's sampling has no time limit, and another host may be cut off or gone."""
         if self._endpoint.host == Endpoint.host:
             return call()
-        answer: concurrent.futures.Future[list] = concurrent.futures.Future()
+        future: concurrent.futures.Future[list] = concurrent.futures.Future()
 
         def work() -> None:
             try:
-                answer.set_result(call())
+                future.set_result(call())
             except Exception as error:
-                answer.set_exception(error)
+                future.set_exception(error)
 
         threading.Thread(target=work, daemon=True).start()
         deadline = time.monotonic() + self._endpoint.contact_seconds
-        while not concurrent.futures.wait([answer], _HEARTBEAT_SECONDS).done:
-            self._give_up_after(deadline)
-        return answer.result()
+        while not concurrent.futures.wait([future], _HEARTBEAT_SECONDS).done:
+            self._check_deadline(deadline)
+        return future.result()
 
     def _await_listener(self) -> None:
         # gRPC would wait too, but it backs off for a second or more after a refusal.
         deadline = time.monotonic() + self._endpoint.contact_seconds
         while not _is_listening(self._endpoint):
-            self._give_up_after(deadline)
+            self._check_deadline(deadline)
             time.sleep(_CONNECT_POLL_SECONDS)
 
-    def _await_answer(self) -> dict[str, Any]:
+    def _await_server_info(self) -> dict[str, Any]:
         deadline = time.monotonic() + self._endpoint.contact_seconds
         while True:
-            self._give_up_after(deadline)
+            self._check_deadline(deadline)
             try:
                 return self._client.server_info(timeout=1)
             except reverb.DeadlineExceededError:
                 continue
 
-    def _give_up_after(self, deadline: float) -> None:
+    def _check_deadline(self, deadline: float) -> None:
         self._monitor.heartbeat()
         if time.monotonic() > deadline:
             raise ConnectionError(
@@ -154,3 +154,54 @@ def _is_listening(endpoint: Endpoint) -> bool:
     except OSError:
         return False
     return True
+
+
+class Stream:
+    """A writer to one table: cells go out column by column, and items refer to them.
+
+    Columns are the leaves of the table's signature, in the order of `tree.flatten`.
+    """
+
+    def __init__(
+        self,
+        client: reverb.Client,
+        table_name: str,
+        paths: Sequence[str],
+        chunk_cells: Sequence[int | None],
+        live_cells: int,
+    ) -> None:
+        """An item may refer to the newest `live_cells` of each column.
+
+        Args:
+            chunk_cells: how many cells of each column are compressed together. None is for a
+                column of which an item takes one cell, with no time axis.
+        """
+        self._table_name = table_name
+        self._writer = client.trajectory_writer(num_keep_alive_refs=1)
+        # Reverb's Python wrapper walks a nest for every row and item, at thrice the cost.
+        self._native = self._writer._writer
+        for column, cells in enumerate(chunk_cells):
+            options = pybind.ConstantChunkerOptions(cells or 1, live_cells)
+            self._native.ConfigureChunker(column, options)
+        self._order = sorted(range(len(paths)), key=paths.__getitem__)  # the table's is by path
+        self._is_single = [chunk_cells[column] is None for column in self._order]
+
+    def append(self, row: Sequence[Any]) -> list[Any]:
+        """Gives a reference to each column's new cell. None leaves a column out."""
+        return self._native.Append(row)
+
+    def insert(self, cells_by_column: Sequence[Sequence[Any]], priority: float) -> None:
+        if not 0 <= priority < math.inf:
+            raise ValueError(f"a priority must be finite and not negative, got {priority}")
+        columns = [cells_by_column[column] for column in self._order]
+        self._native.CreateItem(self._table_name, priority, columns, self._is_single)
+
+    def has_flushed(self) -> bool:
+        try:
+            self._writer.flush(timeout_ms=_FLUSH_POLL_MS)
+        except reverb.DeadlineExceededError:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._writer.close()

@@ -1,4 +1,4 @@
-"""The learner's second server: weights and the state of the run go out, and reports come in."""
+"""The store of weights and control: weights and the stop signal go out, and reports come in."""
 
 import json
 import time
@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from volley.envs.games import Game
-from volley.envs.specs import ArraySpec
+from volley.envs.specs import ArraySpec, Nest
 from volley.rl.core import variables
-from volley.rl.core.agent import Variables
+from volley.rl.core.agent import Agent
 from volley.rl.core.monitor import Monitor, Stopped
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.tables.client import TableClient
@@ -37,48 +37,53 @@ class Evaluation(NamedTuple):
     games: list[Game]
 
 
-_JSON = ArraySpec((), object)
-_VERSION = ArraySpec((len(WeightsVersion._fields),), np.int64)
-_BOARD = TableSpec("board", {"newest": _VERSION, "stop": ArraySpec((), bool)}, max_items=1)
-_REPORTS = TableSpec("reports", {"json": _JSON}, 100_000, sampler="fifo", max_times_sampled=1)
+_NO_WEIGHTS = WeightsVersion(-1, -1, 0)
 
 
-def _weight_tables(policy: Variables, lag_rounds: int) -> list[TableSpec]:
-    """Version v lies in table v % (lag + 1), so it stays for as long as a round may need it."""
-    signature = {"version": _VERSION, "policy": variables.specs_of(policy)}
-    return [TableSpec(f"weights{i}", signature, max_items=1) for i in range(lag_rounds + 1)]
-
-
-def _evaluation_table(policy: Variables) -> TableSpec:
-    """Each needs newer weights than the last, so few can come before the learner looks again."""
-    signature = {"version": _VERSION, "policy": variables.specs_of(policy), "games": _JSON}
-    return TableSpec("evaluations", signature, max_items=100, sampler="fifo", max_times_sampled=1)
+def _tables(agent: Agent) -> list[TableSpec]:
+    """Gives the tables for the status, the reports and the evaluations, and then the weights'."""
+    text, version = ArraySpec((), object), ArraySpec((len(WeightsVersion._fields),), np.int64)
+    weights = {"version": version, "policy": variables.specs_of(agent.published_variables)}
+    # Version v lies in table v % (lag + 1), so it stays for as long as a round may need it.
+    versions = agent.config.experience.lag_rounds + 1
+    return [
+        TableSpec("status", {"newest": version, "stop": ArraySpec((), bool)}, max_items=1),
+        TableSpec("reports", {"json": text}, 100_000, "fifo", max_times_sampled=1),
+        # Each needs newer weights than the last, so few can come before the learner looks again.
+        TableSpec("evaluations", weights | {"games": text}, 100, "fifo", max_times_sampled=1),
+        *(TableSpec(f"weights{i}", weights, max_items=1) for i in range(versions)),
+    ]
 
 
 def _encode(content: object) -> np.ndarray:
     return np.array(json.dumps(content).encode(), object)
 
 
+def _put(client: TableClient, table: TableSpec, **item: Nest) -> None:
+    client.write(table, item)
+    client.flush()
+
+
 class ControlServer:
-    def __init__(self, endpoint: Endpoint, policy: Variables, lag_rounds: int) -> None:
-        self._policy = policy
-        self._weights = _weight_tables(policy, lag_rounds)
-        self._evaluations = _evaluation_table(policy)
-        self._server = TableServer(endpoint, [_BOARD, _REPORTS, self._evaluations, *self._weights])
-        self._post(WeightsVersion(-1, -1, 0), stop=False)
+    """The chief learner's end."""
+
+    def __init__(self, endpoint: Endpoint, agent: Agent) -> None:
+        self._policy = agent.published_variables
+        self._status, self._reports, self._evaluations, *self._weights = tables = _tables(agent)
+        self._server = TableServer(endpoint, tables)
+        self._set_status(_NO_WEIGHTS, stop=False)
 
     def publish(self, version: WeightsVersion) -> None:
-        item = {"version": np.array(version, np.int64), "policy": variables.read(self._policy)}
-        self._server.connection.write(self._weights[version.version % len(self._weights)], item)
-        self._server.connection.flush()
-        self._post(version, stop=False)
+        table = self._weights[version.version % len(self._weights)]
+        policy = variables.read(self._policy)
+        _put(self._server.connection, table, version=np.array(version), policy=policy)
+        self._set_status(version, stop=False)
 
     def publish_stop(self) -> None:
-        self._post(self._newest, stop=True)
+        self._set_status(self._newest, stop=True)
 
     def take_reports(self) -> list[dict[str, Any]]:
-        items = self._server.take_ready(_REPORTS, _REPORTS.max_items)
-        return [json.loads(item["json"].item()) for item in items]
+        return [json.loads(item["json"].item()) for item in self._server.take_ready(self._reports)]
 
     def take_evaluations(self) -> list[Evaluation]:
         return [
@@ -87,42 +92,38 @@ class ControlServer:
                 item["policy"],
                 [Game(*game) for game in json.loads(item["games"].item())],
             )
-            for item in self._server.take_ready(self._evaluations, self._evaluations.max_items)
+            for item in self._server.take_ready(self._evaluations)
         ]
 
     def stop(self) -> None:
         self._server.stop()
 
-    def _post(self, newest: WeightsVersion, stop: bool) -> None:
+    def _set_status(self, newest: WeightsVersion, stop: bool) -> None:
         self._newest = newest
-        notice = {"newest": np.array(newest, np.int64), "stop": np.array(stop)}
-        self._server.connection.write(_BOARD, notice)
-        self._server.connection.flush()
+        _put(self._server.connection, self._status, newest=np.array(newest), stop=np.array(stop))
 
 
 class ControlClient:
-    def __init__(
-        self, endpoint: Endpoint, policy: Variables, lag_rounds: int, monitor: Monitor
-    ) -> None:
-        self._policy = policy
+    """An actor's or the evaluator's end."""
+
+    def __init__(self, endpoint: Endpoint, agent: Agent, monitor: Monitor) -> None:
+        self._policy = agent.published_variables
         self._monitor = monitor
-        self._weights = _weight_tables(policy, lag_rounds)
-        self._evaluations = _evaluation_table(policy)
-        tables = [_BOARD, _REPORTS, self._evaluations, *self._weights]
-        self._connection = TableClient(endpoint, tables, monitor)
-        self._loaded = WeightsVersion(-1, -1, 0)
+        self._status, self._reports, self._evaluations, *self._weights = tables = _tables(agent)
+        self._client = TableClient(endpoint, tables, monitor)
+        self._loaded = _NO_WEIGHTS
 
     def await_newest(
         self, is_enough: Callable[[WeightsVersion], bool] = lambda _: True
     ) -> WeightsVersion:
-        """Waits until the newest weights will do. Raises `Stopped` once the run is over."""
+        """Waits for weights that are new enough. Raises `Stopped` once the run is over."""
         start = time.monotonic()
         while True:
             self._monitor.heartbeat()
-            (notice,) = self._connection.sample(_BOARD)
-            if notice["stop"]:
+            (status,) = self._client.sample(self._status)
+            if status["stop"]:
                 raise Stopped
-            newest = WeightsVersion(*notice["newest"].tolist())
+            newest = WeightsVersion(*status["newest"].tolist())
             if newest.version >= 0 and is_enough(newest):
                 return newest
             # Asking costs processor time, so the longer the wait, the longer the pause.
@@ -132,20 +133,18 @@ class ControlClient:
     def load(self, generation: int, version: int) -> WeightsVersion:
         """Puts a published version into the policy, or a later one that has taken its place."""
         if self._loaded[:2] != (generation, version):
-            (item,) = self._connection.sample(self._weights[version % len(self._weights)])
+            (item,) = self._client.sample(self._weights[version % len(self._weights)])
             variables.write(self._policy, item["policy"])
             self._loaded = WeightsVersion(*item["version"].tolist())
         return self._loaded
 
     def report(self, **content: Any) -> None:
-        self._connection.write(_REPORTS, {"json": _encode(content)})
-        self._connection.flush()
+        _put(self._client, self._reports, json=_encode(content))
 
     def report_evaluation(self, evaluation: Evaluation) -> None:
         version, policy, games = evaluation
-        item = {"version": np.array(version, np.int64), "policy": policy, "games": _encode(games)}
-        self._connection.write(self._evaluations, item)
-        self._connection.flush()
+        item = {"version": np.array(version), "policy": policy, "games": _encode(games)}
+        _put(self._client, self._evaluations, **item)
 
     def close(self) -> None:
-        self._connection.close()
+        self._client.close()

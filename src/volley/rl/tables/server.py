@@ -1,9 +1,10 @@
-"""Hosts tables in this process."""
+"""Hosts Reverb tables in this process."""
 
 import dataclasses
 import os
+import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ class TableServer:
         # Reverb skips gRPC only for a client that it sees coming over the loopback.
         self._endpoint = endpoint = dataclasses.replace(endpoint, host="127.0.0.1")
         self._is_restored = restores is not None
-        self._tables = {table.name: table.build(endpoint.run_id) for table in tables}
+        self._tables = {table.name: _build(table, endpoint.run_id) for table in tables}
         ports.check_unserved(endpoint.port)
         saver = reverb.checkpointers.DefaultCheckpointer(
             str(saves_to), fallback_checkpoint_path=restores and str(restores)
@@ -50,37 +51,34 @@ class TableServer:
         counts = self._info(table).rate_limiter_info
         return counts.insert_stats.completed, counts.sample_stats.completed
 
-    def dataset(self, table: TableSpec, batch_items: int) -> tf.data.Dataset:
+    def sample_batches(self, table: TableSpec, batch_items: int) -> Iterator[tuple]:
         """Samples without end, as (keys, probabilities, items), in TensorFlow's own threads."""
         leaves = by_path(table.signature)
-        dataset = reverb.TrajectoryDataset(
-            self._endpoint.address,
-            table.name_in(self._endpoint.run_id),
-            shapes={path: tf.TensorShape(spec.shape) for path, spec in leaves.items()},
-            dtypes={path: tf.as_dtype(spec.dtype) for path, spec in leaves.items()},
-            max_in_flight_samples_per_worker=batch_items,
-            num_workers_per_iterator=1,
-        )
-        return dataset.batch(batch_items, drop_remainder=True).map(
-            tf.autograph.experimental.do_not_convert(
-                lambda sample: (
-                    sample.info.key,
-                    sample.info.probability,
-                    tree.unflatten_as(table.signature, [sample.data[path] for path in leaves]),
-                )
-            )
-        )
 
-    def take_ready(self, table: TableSpec, most: int) -> list:
+        @tf.autograph.experimental.do_not_convert
+        def nest(sample: reverb.ReplaySample) -> tuple:
+            items = tree.unflatten_as(table.signature, [sample.data[path] for path in leaves])
+            return sample.info.key, sample.info.probability, items
+
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        options.experimental_optimization.apply_default_optimizations = False
+        with tf.device("CPU"):
+            dataset = reverb.TrajectoryDataset(
+                self._endpoint.address,
+                table.name_in(self._endpoint.run_id),
+                shapes={path: tf.TensorShape(spec.shape) for path, spec in leaves.items()},
+                dtypes={path: tf.as_dtype(spec.dtype) for path, spec in leaves.items()},
+                max_in_flight_samples_per_worker=batch_items,
+                num_workers_per_iterator=1,
+            )
+            batches = dataset.batch(batch_items, drop_remainder=True).map(nest)
+            return iter(batches.prefetch(1).with_options(options))
+
+    def take_ready(self, table: TableSpec, most: int = sys.maxsize) -> list:
         """Samples what can be had at once. Nothing wakes a blocked sampler at shutdown."""
-        info = self._info(table)
-        limit = info.rate_limiter_info
-        earned = limit.insert_stats.completed * limit.samples_per_insert
-        allowed = earned - limit.sample_stats.completed - limit.min_diff
-        count = int(min(allowed, info.current_size, most))
-        if count < 1 or info.current_size < limit.min_size_to_sample:
-            return []
-        return self.connection.sample(table, count)
+        count = min(self.size(table), most)
+        return self.connection.sample(table, count) if count else []
 
     def _info(self, table: TableSpec) -> Any:
         # Reverb's own `info` also decodes the signature, which at our rate of asking would take a
@@ -99,3 +97,28 @@ class TableServer:
         stopper = threading.Thread(target=self._server.stop, daemon=True)
         stopper.start()
         stopper.join(_STOP_SECONDS)
+
+
+def _build(table: TableSpec, run_id: str) -> reverb.Table:
+    selectors = {
+        "fifo": reverb.selectors.Fifo,
+        "lifo": reverb.selectors.Lifo,
+        "uniform": reverb.selectors.Uniform,
+        "prioritized": lambda: reverb.selectors.Prioritized(table.priority_exponent),
+        "min_heap": reverb.selectors.MinHeap,
+        "max_heap": reverb.selectors.MaxHeap,
+    }
+    limiters = reverb.rate_limiters
+    limiter = limiters.Queue(table.max_items) if table.blocks_when_full else limiters.MinSize(1)
+    return reverb.Table(
+        name=table.name_in(run_id),
+        sampler=selectors[table.sampler](),
+        remover=selectors[table.remover](),
+        max_size=table.max_items,
+        max_times_sampled=table.max_times_sampled,
+        rate_limiter=limiter,
+        signature={
+            path: tf.TensorSpec(spec.shape, tf.as_dtype(spec.dtype))
+            for path, spec in by_path(table.signature).items()
+        },
+    )

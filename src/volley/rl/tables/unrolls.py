@@ -1,4 +1,4 @@
-"""Unrolls as table items: their signature, and packing them with every screen stored once."""
+"""Unrolls as table items. Each screen is stored once, and the learner rebuilds the frame stacks."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,10 +11,11 @@ from volley.envs import specs
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, Nest
 from volley.envs.statistics import Statistics
-from volley.rl.core.experience import Experience
-from volley.rl.core.step import Batch, Decision, Step
-from volley.rl.tables.screens import lead_rows, restack
-from volley.rl.tables.table_spec import RateLimit, TableSpec
+from volley.envs.step import BARE_STEP_SPEC, Step, TimeStep
+from volley.rl.core.agent import Agent, step_spec
+from volley.rl.core.experience import Windows
+from volley.rl.core.step import Batch
+from volley.rl.tables.table_spec import TableSpec
 
 _TIMED = ("steps", "episode_return", "episode_steps")
 
@@ -30,7 +31,8 @@ class Origin(NamedTuple):
 class Unroll(NamedTuple):
     """One slot's rows. The last row comes again as the first of the slot's next unroll.
 
-    Several side by side (see `stack`) have a batch axis, after time where there is time.
+    A batch of them (see `stack`) is time-major. For an agent with a replay buffer, an unroll has
+    `bare` steps and no state.
     """
 
     origin: Origin
@@ -41,75 +43,56 @@ class Unroll(NamedTuple):
     statistics: Statistics = ()  # of what the slot's wrappers normalised on the way
 
 
-def unroll_table(
-    experience: Experience, spec: EnvSpec, step: Step, state: Nest, shards: int
-) -> TableSpec:
+def unroll_table(agent: Agent, shards: int = 1) -> TableSpec:
+    """A saved replay buffer holds this table too, so its signature must not change."""
+    experience, spec = agent.config.experience, agent.spec
+    step, state = (BARE_STEP_SPEC, ()) if isinstance(experience, Windows) else step_spec(agent)
     rows = experience.length_steps + 1
-    steps = specs.with_leading(step, rows)
-    if spec.is_frame_stack and step.observation:
-        screens = (rows + lead_rows(spec), *step.observation.shape[1:])
-        steps = steps._replace(observation=ArraySpec(screens, step.observation.dtype))
     signature = Unroll(
         origin=Origin(*[ArraySpec((), np.int64)] * len(Origin._fields)),
         state=state,
-        steps=steps,
+        steps=packed_spec(step, rows, spec),
         episode_return=ArraySpec((rows,), np.float64),
         episode_steps=ArraySpec((rows,), np.int64),
         statistics=specs.spec_of(spec.statistics),
     )
     capacity = max(experience.slots, experience.batch_unrolls) // shards
     return TableSpec(
-        "unrolls",
-        signature,
-        max_items=capacity,
-        sampler="fifo",
-        rate_limit=RateLimit.queue(capacity),
-        max_times_sampled=1,
+        "unrolls", signature, capacity, "fifo", max_times_sampled=1, blocks_when_full=True
     )
 
 
+def packed_spec(step: Step, rows: int, spec: EnvSpec) -> Step:
+    """Gives the spec of consecutive rows, with single screens in place of frame stacks."""
+    steps = specs.with_leading(step, rows)
+    if not (spec.is_frame_stack and step.observation):
+        return steps
+    shape = (lead_rows(spec) + rows, *step.observation.shape[1:])
+    return steps._replace(observation=ArraySpec(shape, step.observation.dtype))
+
+
 def pack(
-    decisions: Sequence[Decision],
+    timesteps: Sequence[TimeStep],
     origins: Sequence[Origin],
     spec: EnvSpec,
     statistics: Statistics = (),
 ) -> list[Unroll]:
-    """Cuts a batch of environments' consecutive moves into one unroll for each slot."""
-    observations = [decision.step.observation for decision in decisions]
-    if spec.is_frame_stack:
-        first, *later = observations
+    """Cuts consecutive time steps of a batch of environments into one unroll for each slot."""
+    first, *later = observations = [timestep.step.observation for timestep in timesteps]
+    if spec.is_frame_stack and len(first):
         observation = np.concatenate([first, *[each[:, -1:] for each in later]], axis=1)
     else:
         observation = join(observations, axis=1)
-    steps = join([decision.step._replace(observation=()) for decision in decisions], axis=1)
-    state = tree.map_structure(np.asarray, decisions[0].state)
-    return _by_slot(decisions, origins, state, steps._replace(observation=observation), statistics)
-
-
-def pack_bare(
-    decisions: Sequence[Decision], origins: Sequence[Origin], statistics: Statistics = ()
-) -> list[Unroll]:
-    """Like `pack`, with only what the records need."""
-    steps = join([bare(decision.step) for decision in decisions], axis=1)
-    return _by_slot(decisions, origins, (), steps, statistics)
-
-
-def bare(step: Step) -> Step:
-    return step._replace(observation=(), action=(), extras=())
-
-
-def _by_slot(
-    decisions: Sequence[Decision],
-    origins: Sequence[Origin],
-    state: Nest,
-    steps: Step,
-    statistics: Statistics,
-) -> list[Unroll]:
-    returns, lengths = join(
-        [(decision.episode_return, decision.episode_steps) for decision in decisions], axis=1
+    rows = [(step._replace(observation=()), score, count) for step, score, count, _ in timesteps]
+    steps, episode_return, episode_steps = join(rows, axis=1)
+    all_slots = Unroll(
+        Origin(*np.array(origins, np.int64).T),
+        tree.map_structure(np.asarray, timesteps[0].state),
+        steps._replace(observation=observation),
+        episode_return,
+        episode_steps,
+        statistics,
     )
-    origin = Origin(*np.array(origins, np.int64).T)
-    all_slots = Unroll(origin, state, steps, returns, lengths, statistics)
     leaves = tree.flatten(all_slots)
     return [
         tree.unflatten_as(all_slots, [leaf[slot, ...] for leaf in leaves])
@@ -117,12 +100,17 @@ def _by_slot(
     ]
 
 
+def bare(step: Step) -> Step:
+    """Keeps only the reward and the flags, which is all that a run's counters need."""
+    return step._replace(observation=(), action=(), extras=())
+
+
 def stack(unrolls: Sequence[Unroll]) -> Unroll:
-    """Puts unrolls side by side, time-major."""
+    """Makes a time-major batch of unrolls."""
     return _along_batch_axis(np.stack, unrolls)
 
 
-def side_by_side(batches: Sequence[Unroll]) -> Unroll:
+def concatenate(batches: Sequence[Unroll]) -> Unroll:
     """Makes one batch of several."""
     return _along_batch_axis(np.concatenate, batches)
 
@@ -149,3 +137,21 @@ def join(nests: Sequence[Nest], axis: int, combine: Callable[..., np.ndarray] = 
     """Combines the leaves of like nests, by default along a new axis."""
     columns = zip(*map(tree.flatten, nests), strict=True)
     return tree.unflatten_as(nests[0], [combine(column, axis) for column in columns])
+
+
+def lead_rows(spec: EnvSpec) -> int:
+    """How many screens from before a run of rows its first observation holds."""
+    return spec.observation.shape[0] - 1 if spec.is_frame_stack else 0
+
+
+def restack(screens: tf.Tensor, is_first: tf.Tensor, lead: int) -> tf.Tensor:
+    """Turns [lead + T, B] screens and their flags into [T, B] stacks of lead + 1."""
+    length, slots = is_first.shape
+    # Row t's stack is screens t to t + lead, less those of an earlier episode.
+    episode = tf.cumsum(tf.cast(is_first, tf.int32))
+    times = np.arange(length - lead)[:, None] + np.arange(lead + 1)
+    is_same_episode = tf.gather(episode, times) == episode[lead:, None]
+    flat = tf.reshape(screens, [-1, *screens.shape[2:]])
+    index = tf.where(is_same_episode, times[..., None] * slots + np.arange(slots), flat.shape[0])
+    with_blank = tf.concat([flat, tf.zeros_like(flat[:1])], axis=0)
+    return tf.gather(with_blank, tf.transpose(index, [0, 2, 1]))

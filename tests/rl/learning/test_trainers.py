@@ -9,7 +9,6 @@ from volley.rl.core.finite import NotFiniteError
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.learning.trainers import make_trainer
-from volley.rl.replay.layout import Tables
 
 SMALL = {"agent__envs": 4, "agent__unroll_steps": 8, "agent__minibatch_size": 16}
 
@@ -19,8 +18,8 @@ def train_once(config, batch=None, precision="float32", xla=False):
     with strategy.scope():
         agent = make_agent(config, precision)
     batch = batch or play_unrolls(config, agent)
-    trainer = make_trainer(agent, Tables.of(agent), Strategy(strategy, xla), 1, Monitor())
-    return agent, [metrics for (metrics,) in trainer.train(trainer.stage(batch), 0.5)]
+    trainer = make_trainer(agent, Strategy(strategy, xla), 1, Monitor())
+    return agent, [metrics for (metrics,) in trainer.train(batch, trainer.to_devices(batch), 0.5)]
 
 
 @pytest.mark.parametrize(

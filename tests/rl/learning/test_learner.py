@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -16,13 +17,12 @@ from volley.rl.core.monitor import Monitor
 from volley.rl.distributed import ports
 from volley.rl.distributed.collective import Collective
 from volley.rl.distributed.endpoint import Endpoint
-from volley.rl.learning import shard
-from volley.rl.learning.trainer import DeviceBatch
-from volley.rl.replay.layout import Tables
-from volley.rl.tables.batches import BatchSource
+from volley.rl.learning import learner
 from volley.rl.tables.client import TableClient
 from volley.rl.tables.server import TableServer
 from volley.rl.tables.table_spec import TableSpec
+from volley.rl.tables.unroll_queue import UnrollQueue
+from volley.rl.tables.unrolls import unroll_table
 
 ISOLATED = ["unshare", "--user", "--map-root-user", "--net"]
 
@@ -39,10 +39,10 @@ def serving(table):
 
 
 def test_a_full_shard_makes_room_for_an_actor_that_must_feed_another(monkeypatch):
-    monkeypatch.setattr(shard, "_STARVED_SECONDS", 0)
+    monkeypatch.setattr(learner, "_STARVED_SECONDS", 0)
     shape = {"agent__envs": 1, "agent__unroll_steps": 2, "agent__minibatch_size": 2}
     agent = make_agent(configure("CartPole-v1", agent="impala", agent__optimizer="adam", **shape))
-    queue = Tables.of(agent).queue
+    queue = unroll_table(agent)
     with serving(queue) as (server, endpoint):
         stream = TableClient(endpoint, [queue], Monitor())
         for _ in range(3):  # a batch, a full queue, and one that waits
@@ -52,13 +52,12 @@ def test_a_full_shard_makes_room_for_an_actor_that_must_feed_another(monkeypatch
             def poll(self, is_ready):
                 return np.array([[is_ready], [server.traffic(queue)[0] == 3]])
 
-        experience = agent.config.experience
-        batches = BatchSource(
-            server, queue, experience, 0, stage=lambda data: DeviceBatch(data, [])
-        )
-        shard.Shard(None, batches, None, BesideADryShard(Monitor())).take()
+        trainer = types.SimpleNamespace(to_devices=lambda unrolls: [])
+        unrolls = UnrollQueue(server, queue, agent.config.experience, generation=0)
+        ours = learner.Learner(trainer, unrolls, None, BesideADryShard(Monitor()))
+        ours.await_unrolls()
         assert server.traffic(queue)[0] == 3
-        batches.stop()
+        ours.stop()
         stream.close()
 
 
@@ -78,16 +77,17 @@ def test_sampling_from_another_host_has_a_deadline():
 CUT_OFF = """
 import itertools, os, signal, subprocess, sys, time
 import numpy as np
-from tests.runs import wait_for
+from tests.support.runs import wait_for
 from volley.envs.specs import ArraySpec
-from volley.rl.replay import client, server, tables
-from volley.rl.watch import Monitor
+from volley.rl.core.monitor import Monitor
+from volley.rl.distributed.endpoint import Endpoint
+from volley.rl.tables import client, server, table_spec
 
-table = tables.TableSpec("t", ArraySpec((), np.int64), 10**6, "lifo")
-endpoint = client.Endpoint("run", 7001, "10.99.0.1", contact_seconds=300, interface="here")
+table = table_spec.TableSpec("t", ArraySpec((), np.int64), 10**6, "lifo")
+endpoint = Endpoint("run", 7001, "10.99.0.1", contact_seconds=300, interface="here")
 if sys.argv[1] == "client":
     print(flush=True)
-    connection = client.Connection(endpoint, [table], Monitor())
+    connection = client.TableClient(endpoint, [table], Monitor())
     for number in itertools.count():
         connection.write(table, np.int64(number))
         connection.flush()

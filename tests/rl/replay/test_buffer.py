@@ -1,4 +1,4 @@
-"""The replay, with real tables: what goes in, what comes out, and what a save keeps."""
+"""The replay buffer, with real tables: what goes in, what comes out, and what a save keeps."""
 
 import contextlib
 
@@ -14,14 +14,13 @@ from volley.rl.acting.rollout_worker import RolloutWorker
 from volley.rl.core.monitor import Monitor
 from volley.rl.core.step import Batch
 from volley.rl.distributed import ports
-from volley.rl.distributed.collective import Collective
 from volley.rl.distributed.endpoint import Endpoint
-from volley.rl.learning.replay_buffer import ReplayBuffer
 from volley.rl.losses.value import importance_weights
-from volley.rl.replay.layout import Tables
-from volley.rl.replay.windows import WindowWriter, unpack_windows
+from volley.rl.replay.buffer import ReplayBuffer
+from volley.rl.replay.windows import unpack_windows
+from volley.rl.replay.writer import WindowWriter
 from volley.rl.storage import saved_replay
-from volley.rl.tables.unrolls import join
+from volley.rl.tables.unrolls import join, unroll_table
 
 
 class Listener(Monitor):
@@ -33,29 +32,27 @@ class Listener(Monitor):
 
 
 @contextlib.contextmanager
-def remembering(agent, folder, monitor=None):
+def open_buffer(agent, folder, monitor=None):
     with ports.reserve() as holder:
         endpoint = Endpoint("run", holder.getsockname()[1])
-        parts = agent.config.experience, Tables.of(agent), endpoint, Collective(Monitor())
-        memory = ReplayBuffer(
-            *parts, monitor or Monitor(), run_directory=folder, every_seconds=0, is_resumed=True
-        )
+        options = {"run_directory": folder, "every_seconds": 0, "is_resumed": True}
+        buffer = ReplayBuffer(agent, unroll_table(agent), endpoint, monitor or Monitor(), **options)
         try:
-            yield memory
+            yield buffer
         finally:
-            memory.stop()
+            buffer.stop()
 
 
-def play(config, agent, memory, rounds):
-    slots, connection, decisions = range(config.agent.envs), memory.server.connection, []
-    writer = WindowWriter(agent, memory.sampler.table, [connection] * len(slots), Monitor())
+def play(config, agent, buffer, rounds):
+    slots, connection, timesteps = range(config.agent.envs), buffer.server.connection, []
+    writer = WindowWriter(agent, buffer.table, [connection], slots, Monitor())
     with contextlib.closing(make_envs(config.env, slots)) as envs:
         worker = RolloutWorker(agent, envs, slots, 7, Monitor())
         for _ in range(rounds):
-            decisions += [worker.step() for _ in range(config.agent.unroll_steps)]
-            writer.write(decisions[-config.agent.unroll_steps :])
+            timesteps += [worker.step() for _ in range(config.agent.unroll_steps)]
+            writer.write(timesteps[-config.agent.unroll_steps :])
             connection.flush()
-    return decisions
+    return timesteps
 
 
 def fingerprints(batch):
@@ -84,15 +81,15 @@ def test_the_windows_sampled_are_just_those_played(tmp_path, env, unroll_steps, 
     uniform = {"agent__priority_exponent": 0, "agent__updates_per_call": 1}
     config = configure(env, **shape, **uniform, **settings)
     agent, experience = make_agent(config), config.agent.experience
-    with remembering(agent, tmp_path) as memory:
-        decisions = play(config, agent, memory, rounds=34 // unroll_steps)
-        size, samples = memory.sampler.size, [memory.sampler.take() for _ in range(20)]
+    with open_buffer(agent, tmp_path) as buffer:
+        timesteps = play(config, agent, buffer, rounds=34 // unroll_steps)
+        size, samples = buffer.size, [buffer.sample() for _ in range(20)]
 
     played = []
-    for start in range(0, len(decisions) - experience.rows + 1, experience.stride_steps):
-        steps = join([decision.step for decision in decisions[start : start + experience.rows]], 0)
+    for start in range(0, len(timesteps) - experience.rows + 1, experience.stride_steps):
+        steps = join([timestep.step for timestep in timesteps[start : start + experience.rows]], 0)
         is_skipped = steps.is_last[0] & experience.skips_last_rows
-        windows = fingerprints(Batch(steps, decisions[start].state))
+        windows = fingerprints(Batch(steps, timesteps[start].state))
         played += [window for window, skips in zip(windows, is_skipped, strict=True) if not skips]
     sampled = [
         w for each in samples for w in fingerprints(unpack_windows(each.windows, agent.spec))
@@ -107,24 +104,24 @@ def prioritized(**settings):
     return config, make_agent(config)
 
 
-def fresh_sample(memory):
-    return [memory.sampler.take() for _ in range(5)][-1]  # the others were on their way
+def fresh_sample(buffer):
+    return [buffer.sample() for _ in range(5)][-1]  # the others were on their way
 
 
-def set_priorities(memory, priorities):
-    keys = np.unique(fresh_sample(memory).keys)
-    memory.sampler.set_priorities(keys, np.float32(priorities))
-    memory.sampler.flush()
-    fresh_sample(memory)
+def set_priorities(buffer, priorities):
+    keys = np.unique(fresh_sample(buffer).keys)
+    buffer.set_priorities(keys, np.float32(priorities))
+    buffer.flush()
+    fresh_sample(buffer)
     return keys
 
 
 def test_sampling_frequencies_and_importance_weights_follow_their_formulas(tmp_path):
     config, agent = prioritized()
-    with remembering(agent, tmp_path) as memory:
-        play(config, agent, memory, rounds=1)
-        keys = set_priorities(memory, [1, 4, 9, 16])
-        samples = [memory.sampler.take() for _ in range(10)]
+    with open_buffer(agent, tmp_path) as buffer:
+        play(config, agent, buffer, rounds=1)
+        keys = set_priorities(buffer, [1, 4, 9, 16])
+        samples = [buffer.sample() for _ in range(10)]
     ranks = np.searchsorted(keys, np.concatenate([sample.keys for sample in samples]))
     expected = np.array([1, 2, 3, 4]) / 10
     np.testing.assert_allclose(np.bincount(ranks) / len(ranks), expected, atol=0.02)  # 5.8 sigma
@@ -133,53 +130,53 @@ def test_sampling_frequencies_and_importance_weights_follow_their_formulas(tmp_p
     np.testing.assert_allclose(actual, weights / weights.max(), rtol=1e-5)
 
 
-def contents(memory):
-    sample = memory.sampler.take()
+def contents(buffer):
+    sample = buffer.sample()
     _, first = np.unique(sample.keys, return_index=True)
     return tree.map_structure(lambda leaf: leaf.numpy()[first], sample)
 
 
 def test_a_save_comes_back_with_its_priorities_and_a_damaged_one_falls_back(tmp_path):
     config, agent = prioritized()
-    with remembering(agent, tmp_path) as memory:
+    with open_buffer(agent, tmp_path) as buffer:
         for rounds in (1, 1, 2):
-            play(config, agent, memory, rounds)
-            set_priorities(memory, np.arange(memory.sampler.size) + 1)
-            memory.save()
-            saved = contents(memory)
+            play(config, agent, buffer, rounds)
+            set_priorities(buffer, np.arange(buffer.size) + 1)
+            buffer.save()
+            saved = contents(buffer)
     older, newer = sorted((tmp_path / "replay").iterdir())
-    with remembering(agent, tmp_path) as memory:
-        assert_same(contents(memory)._replace(probabilities=()), saved._replace(probabilities=()))
-        np.testing.assert_allclose(contents(memory).probabilities, saved.probabilities)
+    with open_buffer(agent, tmp_path) as buffer:
+        assert_same(contents(buffer)._replace(probabilities=()), saved._replace(probabilities=()))
+        np.testing.assert_allclose(contents(buffer).probabilities, saved.probabilities)
 
     for save, size, words in [(newer, 8, "is back from"), (older, 0, "no saved replay")]:
         largest = max(save.iterdir(), key=lambda path: path.stat().st_size)
         largest.write_bytes(largest.read_bytes()[:-9])
-        with remembering(agent, tmp_path, listener := Listener()) as memory:
-            assert memory.sampler.size == size
+        with open_buffer(agent, tmp_path, listener := Listener()) as buffer:
+            assert buffer.size == size
         assert f"{save} is damaged" in listener.heard and words in listener.heard
 
 
 def test_a_save_that_fails_is_a_warning_and_a_newer_format_is_refused(tmp_path):
     config, agent = prioritized()
-    with remembering(agent, tmp_path, listener := Listener()) as memory:
-        play(config, agent, memory, 1)
+    with open_buffer(agent, tmp_path, listener := Listener()) as buffer:
+        play(config, agent, buffer, 1)
         (tmp_path / "replay").write_text("in the way")
-        memory.save()
-        assert "the replay was not saved" in listener.heard
+        buffer.save()
+        assert "the replay buffer was not saved" in listener.heard
         (tmp_path / "replay").unlink()
-        memory.save()
+        buffer.save()
     (tmp_path / "replay/000001/manifest.json").write_text('{"format": 2}')
-    with pytest.raises(InputError, match="has format 2"), remembering(agent, tmp_path):
+    with pytest.raises(InputError, match="has format 2"), open_buffer(agent, tmp_path):
         pass
 
 
 def test_a_shard_without_a_directory_serves_and_saves_nothing():
     config, agent = prioritized()
-    with remembering(agent, None) as memory:
-        play(config, agent, memory, 1)
-        memory.save()
-        assert memory.sampler.size == 4 and not memory.is_save_due
+    with open_buffer(agent, None) as buffer:
+        play(config, agent, buffer, 1)
+        buffer.save()
+        assert buffer.size == 4 and not buffer.is_save_due
 
 
 def test_slow_saves_come_seldom(tmp_path, monkeypatch):

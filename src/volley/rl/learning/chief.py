@@ -1,0 +1,140 @@
+"""The chief learner's loop: take a batch, train on it, publish the weights, log and save."""
+
+import contextlib
+import dataclasses
+import time
+from typing import Any
+
+from volley.common.errors import RunError
+from volley.common.run_files import BEST, BEST_TRAINING
+from volley.rl.core.finite import NotFiniteError
+from volley.rl.core.monitor import Monitor, Stopped, Stopwatch
+from volley.rl.learning.learner import Command, Learner
+from volley.rl.storage.counters import passes_mark
+from volley.rl.storage.run_storage import RunStorage
+from volley.rl.tables.control import ControlServer, WeightsVersion
+
+
+@dataclasses.dataclass
+class Chief:
+    """The first learner. It alone publishes weights and writes the run's logs and checkpoints."""
+
+    learner: Learner
+    control: ControlServer
+    storage: RunStorage
+    monitor: Monitor
+    generation: int
+    budget_frames: int
+    stop_at_score: float | None
+    log_seconds: float
+    evaluate_every_frames: int | None
+
+    def __post_init__(self) -> None:
+        self._version = 0
+        self._stopwatch = Stopwatch()
+        self._logged_frames = self.storage.counters.frames
+
+    @property
+    def is_finished(self) -> bool:
+        counters = self.storage.counters
+        is_spent = counters.frames >= self.budget_frames or self.storage.has_dataset_ended
+        return is_spent or counters.reached(self.stop_at_score)
+
+    def run(self) -> None:
+        """Trains until it is finished or `Stopped`."""
+        self._publish()
+        if not self.storage.is_resumed:
+            self.storage.save()  # so that the run can be evaluated from its first moment
+        if self.storage.is_best_evaluated and not self.evaluate_every_frames:
+            self.monitor.say(
+                f"Without an evaluator, {BEST} stays the weights that evaluated best so far. "
+                f"{BEST_TRAINING} goes by the training score."
+            )
+        with contextlib.suppress(Stopped):
+            while not self.is_finished:
+                self._learn()
+                with self._stopwatch.timing("records"):
+                    self._log_and_save()
+            self._await_last_evaluation()
+            self.learner.broadcast(Command(counts_tables=True, is_finished=True))
+        if self.storage.counters.frames > self._logged_frames:
+            self._log()
+
+    def close(self) -> dict[str, Any]:
+        """Stops the other roles, saves, and gives the summary."""
+        self.control.publish_stop()
+        summary = self.storage.close()
+        self.learner.save_at_end(self.is_finished)
+        return summary
+
+    def _learn(self) -> None:
+        progress = self.storage.counters.frames / self.budget_frames
+        self.learner.broadcast(Command(trains=True, progress=progress))
+        self.learner.trace()
+        with self._stopwatch.timing("waiting"):
+            self.learner.await_unrolls()
+        with self._stopwatch.timing("training"):
+            try:
+                batch = self.learner.train(progress, self.storage.count_update)
+            except NotFiniteError as error:
+                path = self.storage.keep_bad_batch(error.batch)
+                raise RunError(
+                    f"{error}. The batch is in {path}, and the last good checkpoint stays"
+                ) from error
+        self.storage.count_batch(batch)
+        lag_batches = self._version - float(batch.origin.weights_version.mean())
+        self.storage.note({"policy_lag_batches": lag_batches})
+        self._version += 1
+        with self._stopwatch.timing("publishing"):
+            self._publish()
+
+    def _publish(self) -> None:
+        self.control.publish(
+            WeightsVersion(self.generation, self._version, self.storage.counters.frames)
+        )
+
+    @property
+    def _is_evaluation_due(self) -> bool:
+        storage = self.storage
+        return passes_mark(
+            storage.evaluated_frames, storage.counters.frames, self.evaluate_every_frames
+        )
+
+    def _await_last_evaluation(self) -> None:
+        if self._is_evaluation_due:
+            self.storage.save()
+            self.monitor.say("Saved. Waiting for the last evaluation.")
+        while self._is_evaluation_due:
+            self.learner.broadcast(Command())
+            time.sleep(0.1)
+            self._read_reports()
+
+    def _read_reports(self) -> None:
+        for report in self.control.take_reports():
+            self.storage.note(report["time_shares"], prefix="time_share/actor/")
+        for evaluation in self.control.take_evaluations() if self.evaluate_every_frames else []:
+            if evaluation.version.generation == self.generation:
+                self.storage.enter_evaluation(evaluation)
+
+    def _log_and_save(self) -> None:
+        self._read_reports()
+        if self._stopwatch.lap_seconds >= self.log_seconds:
+            self.learner.broadcast(Command(counts_tables=True))
+            self._log()
+        buffer = self.learner.replay_buffer
+        is_replay_due = buffer and buffer.is_save_due
+        # A signal cannot interrupt the buffer's save, which may outlast the time allowed to stop.
+        if self.storage.is_save_due or is_replay_due:
+            self.storage.save()
+        if buffer and is_replay_due:
+            self.learner.broadcast(Command(saves_replay=True))
+            buffer.save()
+        self.monitor.show(self.storage.progress())
+
+    def _log(self) -> None:
+        frames, self._logged_frames = self._logged_frames, self.storage.counters.frames
+        recent_rate = (self._logged_frames - frames) / self._stopwatch.lap_seconds
+        self.storage.note({"recent_frames_per_second": recent_rate})
+        self.storage.note(self.learner.figures)
+        self.storage.note(self._stopwatch.lap(), prefix="time_share/learner/")
+        self.storage.log()

@@ -1,0 +1,107 @@
+"""The queue of unrolls: actors write single unrolls, and each learner takes whole batches."""
+
+import collections
+import itertools
+import threading
+from collections.abc import Sequence
+
+from volley.envs.statistics import Statistics
+from volley.envs.step import TimeStep
+from volley.rl.core.agent import Agent
+from volley.rl.core.experience import Experience, Windows
+from volley.rl.core.monitor import Stopped
+from volley.rl.tables.client import TableClient
+from volley.rl.tables.server import TableServer
+from volley.rl.tables.table_spec import TableSpec
+from volley.rl.tables.unrolls import Origin, Unroll, bare, pack, stack
+
+_POLL_SECONDS = 0.005
+
+
+class UnrollWriter:
+    """An actor's end of the queue. Each learner serves one shard of it."""
+
+    def __init__(
+        self, agent: Agent, table: TableSpec, shards: Sequence[TableClient], slots: range
+    ) -> None:
+        self._spec, self._table = agent.spec, table
+        self._is_bare = isinstance(agent.config.experience, Windows)
+        # In lockstep a slot always writes to the same shard. Otherwise unrolls go to each shard in
+        # turn, so that any one actor can supply all learners.
+        is_lockstep = agent.config.experience.schedule == "lockstep"
+        turns = itertools.cycle(slots) if is_lockstep else itertools.count(slots[0])
+        self._receivers = (shards[turn % len(shards)] for turn in turns)
+
+    def write(
+        self, timesteps: Sequence[TimeStep], origins: Sequence[Origin], statistics: Statistics
+    ) -> None:
+        """Sends one unroll for each slot, without waiting for room."""
+        if self._is_bare:
+            timesteps = [each._replace(step=bare(each.step), state=()) for each in timesteps]
+        for unroll in pack(timesteps, origins, self._spec, statistics):
+            next(self._receivers).write(self._table, unroll)
+
+
+class Batcher:
+    """In lockstep a batch is one round, ordered by slot. Otherwise it is the next to arrive."""
+
+    def __init__(self, batch_unrolls: int, is_lockstep: bool) -> None:
+        self._batch_unrolls, self._is_lockstep = batch_unrolls, is_lockstep
+        self._open_round = 0
+        self._rounds: dict[int, dict[int, Unroll]] = collections.defaultdict(dict)
+
+    @property
+    def missing(self) -> int:
+        return self._batch_unrolls - len(self._rounds[self._open_round])
+
+    def add(self, unroll: Unroll) -> None:
+        if not self._is_lockstep:
+            batch = self._rounds[self._open_round]
+            batch[len(batch)] = unroll
+        # A restarted actor redoes a round, and Reverb may send an unconfirmed item again.
+        elif unroll.origin.round >= self._open_round:
+            self._rounds[int(unroll.origin.round)].setdefault(int(unroll.origin.slot), unroll)
+
+    def take(self) -> list[Unroll]:
+        batch = self._rounds.pop(self._open_round)
+        self._open_round += 1
+        return [batch[place] for place in sorted(batch)]
+
+
+class UnrollQueue:
+    """A learner's end of the queue. It drops the unrolls of any other generation."""
+
+    def __init__(
+        self,
+        server: TableServer,
+        table: TableSpec,
+        experience: Experience,
+        generation: int,
+        shards: int = 1,
+    ) -> None:
+        self._server, self._table, self._generation = server, table, generation
+        self.is_lockstep = experience.schedule == "lockstep"
+        self._batcher = Batcher(experience.batch_unrolls // shards, self.is_lockstep)
+        self._is_stopping = threading.Event()
+
+    @property
+    def size(self) -> int:
+        return self._server.size(self._table)
+
+    @property
+    def is_full(self) -> bool:
+        return self.size >= self._table.max_items
+
+    def take(self) -> Unroll:
+        """Waits for this shard's part of the next batch. Raises `Stopped` after `stop`."""
+        while self._batcher.missing:
+            unrolls = self._server.take_ready(self._table, self._batcher.missing)
+            for unroll in unrolls:
+                if unroll.origin.generation == self._generation:
+                    self._batcher.add(unroll)
+            if self._is_stopping.wait(0 if unrolls else _POLL_SECONDS):
+                raise Stopped
+        return stack(self._batcher.take())
+
+    def stop(self) -> None:
+        self._is_stopping.set()
