@@ -74,9 +74,9 @@ def predicted_rows_per_second(policy: policies.Policy, path: Path, threads: int)
     start, rows = time.perf_counter(), 0
     parts, kept = open_parts(path), ["episode", "step"]
     table = Observations(parts[0], policy.manifest, kept, None)
-    schema = prediction.answers_schema(policy.manifest, parts, kept)
+    schema = prediction.output_schema(policy.manifest, parts, kept)
     with Output(path.with_name("answers.parquet"), overwrite=True).writing(schema) as write:
-        for batch in gathered(prediction.predict(policy, table, kept, schema, threads)):
+        for batch in gathered(prediction.predict(policy, table, schema, threads)):
             write(batch)
             rows += batch.num_rows
     return rows / (time.perf_counter() - start)

@@ -46,9 +46,9 @@ def counts(location):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_arrays_come_back_with_their_specs(tmp_path, suffix):
     (part,) = open_parts(write(tmp_path / f"new/a{suffix}"))
-    assert {f.name: columns.infer_spec(f, None, "") for f in part.schema} == SPECS
+    assert {name: columns.infer_spec([part], name) for name in part.schema.names} == SPECS
     for name, spec in SPECS.items():
-        read = np.concatenate([columns.to_array(b, name, spec, "") for b in part.batches()])
+        read = np.concatenate([columns.to_arrays(b, SPECS, "")[name] for b in part.batches()])
         assert read.dtype == spec.dtype
         np.testing.assert_array_equal(read, ARRAYS[name])
 
@@ -156,7 +156,9 @@ PIXELS = np.arange(12, dtype=np.uint8).reshape(2, 2, 3)
     ],
 )
 def test_harmless_differences_give_the_same_array(column):
-    array = columns.to_array(pa.record_batch({"x": column}), "x", ArraySpec((2, 3), "u1"), "")
+    batch, wanted = pa.record_batch({"x": column}), {"x": ArraySpec((2, 3), "u1")}
+    columns.check_schema(batch.schema, wanted, "")
+    array = columns.to_arrays(batch, wanted, "")["x"]
     assert array.dtype == np.uint8
     np.testing.assert_array_equal(array, PIXELS)
 
@@ -177,4 +179,28 @@ def test_harmless_differences_give_the_same_array(column):
 )
 def test_a_misfit_is_refused_with_file_column_and_cause(rows, spec, cause):
     with pytest.raises(InputError, match=f"a.parquet, column 'x': expected .*, got {cause}"):
-        columns.to_array(pa.record_batch({"x": rows}), "x", spec, "a.parquet")
+        columns.to_arrays(pa.record_batch({"x": rows}), {"x": spec}, "a.parquet")
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        pa.field("x", pa.list_(pa.uint8(), 5)),
+        columns.field_of("x", ArraySpec((3, 2), "u1")),
+        pa.field("x", pa.fixed_shape_tensor(pa.uint8(), (2, 3), permutation=(1, 0))),
+        pa.field("x", pa.list_(pa.binary(3))),
+        pa.field("x", pa.map_(pa.uint8(), pa.uint8())),
+        pa.field("x", pa.date32()),
+    ],
+)
+def test_a_type_that_cannot_fit_is_refused_before_any_row(field):
+    with pytest.raises(InputError, match=r"column 'x': expected uint8\[2, 3\], got"):
+        columns.check_schema(pa.schema([field]), {"x": ArraySpec((2, 3), "u1")}, "")
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_columns_that_are_not_read_may_share_a_name(tmp_path, suffix):
+    batch = pa.record_batch([[1], [2], [3]], names=["count", "note", "note"])
+    with Output(tmp_path / f"a{suffix}").writing(batch.schema) as add:
+        add(batch)
+    assert counts(tmp_path) == [[1]]

@@ -26,7 +26,7 @@ OWN = {"impala": {}, "r2d2": {"agent__head_units": 8, "agent__evaluation_epsilon
 
 @pytest.fixture(scope="module", params=["impala", pytest.param("r2d2", marks=pytest.mark.slow)])
 def played(request, tmp_path_factory):
-    """Gives an agent, its export, and its moves in evaluation, which are not all greedy."""
+    """Gives an agent, its export, and its decisions in evaluation, which are not all greedy."""
     folder = tmp_path_factory.mktemp("played")
     settings = SMALL | OWN[request.param]
     config, agent = make_run(folder / "run", "CartPole-v1", agent=request.param, **settings)
@@ -73,7 +73,7 @@ def test_predict_takes_the_last_action_from_the_table_or_else_from_its_own_answe
         answers("no-reward", table.drop_columns("reward"))
 
 
-def test_the_example_worker_tells_the_policy_what_it_sampled(played):
+def test_the_example_script_tells_the_policy_what_it_sampled(played):
     out, example = played[2], runpy.run_path(EXAMPLES / "play.py")
     policy = json.loads((out / "policy.json").read_text())
     model, env = example["load_model"](out, "onnx"), example["make_env"](policy["env"])

@@ -28,7 +28,7 @@ def policy():
 def predict(tmp_path, monkeypatch, policy):
     """Answers with the stored recurrent policy, loaded once, in blocks of 16 rows."""
     monkeypatch.setattr(command, "open_policy", lambda *_: policy)
-    monkeypatch.setattr(observations, "_MOST_BLOCK_ROWS", 16)
+    monkeypatch.setattr(observations, "_MAX_BLOCK_ROWS", 16)
 
     def answer(location, **options):
         path = tmp_path / "answers.parquet"
@@ -129,7 +129,7 @@ def test_missing_columns_and_an_output_that_is_the_input_are_refused(predict, tm
 
 
 def test_only_open_episodes_take_memory(predict, monkeypatch):
-    monkeypatch.setattr(episodes, "_MOST_OPEN_BYTES", 20_000)
+    monkeypatch.setattr(episodes, "_MAX_OPEN_BYTES", 20_000)
     table = replaced(make_table(), episode=np.arange(40))
     assert len(predict(replaced(table, is_last=[True] * 40))) == 40
     with pytest.raises(InputError, match="episodes open at once"):
@@ -156,7 +156,7 @@ def test_an_agent_knows_its_checkpoints_frames(tmp_path):
         pytest.param({"env": "Nested", "agent__lstm_units": 8}, marks=pytest.mark.slow),
     ],
 )
-def test_a_recording_gets_the_values_that_its_worker_gave(tmp_path, settings):
+def test_a_recording_gets_the_values_that_its_agent_gave(tmp_path, settings):
     run, games, path = str(tmp_path / "run"), tmp_path / "games.parquet", tmp_path / "a.feather"
     make_run(tmp_path / "run", **settings)
     record(run, [], Output(games), episodes=6)

@@ -16,7 +16,7 @@ from volley.launch.system import ray_session, runtime
 from volley.rl.data.inputs import Location, Part, open_parts
 from volley.rl.data.outputs import Output
 from volley.rl.export import manifest, prediction
-from volley.rl.export.observations import Observations, joined
+from volley.rl.export.observations import Observations
 
 # Each batch of a file has a record, which the writer holds in memory to the end.
 _GATHERED_BYTES = 4 * 2**20
@@ -43,7 +43,7 @@ def predict(
         parts = open_parts(location)
         _check_apart(parts, output)
         tables = [Observations(part, policy.manifest, kept, episode_column) for part in parts]
-        schema = prediction.answers_schema(policy.manifest, parts, kept)
+        schema = prediction.output_schema(policy.manifest, parts, kept)
         if on_ray:
             export, paths = _shared_paths(operand, parts)
             stack.enter_context(ray_session.connect(ray_address))
@@ -53,7 +53,7 @@ def predict(
             answers = (
                 batch
                 for _ in parts
-                for batch in prediction.predict(policy, tables.pop(), kept, schema, threads)
+                for batch in prediction.predict(policy, tables.pop(), schema, threads)
             )
         rows = 0
         try:
@@ -87,7 +87,7 @@ def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         pieces.append(batch)
         size_bytes += batch.get_total_buffer_size()
         if size_bytes >= _GATHERED_BYTES or len(pieces) >= _MOST_GATHERED_BATCHES:
-            yield joined(pieces)
+            yield pa.concat_batches(pieces)
             pieces, size_bytes = [], 0
     if pieces:
-        yield joined(pieces)
+        yield pa.concat_batches(pieces)

@@ -48,7 +48,7 @@ def _predict_file(
 
     (part,) = open_parts(path)
     table = observations.Observations(part, policy.manifest, kept, episode_column)
-    yield from prediction.predict(policy, table, kept, schema, threads=1)
+    yield from prediction.predict(policy, table, schema, threads=1)
 
 
 @functools.cache

@@ -66,6 +66,6 @@ def federate(
         counters = Counters(steps * spec.frames_per_step, steps, learner_steps=federation.updates)
         policy, state = variables.read(agent.published_variables), variables.read(agent.state)
         RunDirectory(folder).write_config(config.flat())
-        reaper = checkpoints.CheckpointManager(folder, config.checkpoint, frames=0)
-        reaper.save(checkpoints.Checkpoint(counters, {}, policy, state))
+        manager = checkpoints.CheckpointManager(folder, config.checkpoint, frames=0)
+        manager.save(checkpoints.Checkpoint(counters, {}, policy, state))
     return history

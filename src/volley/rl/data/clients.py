@@ -1,4 +1,4 @@
-"""Data split by who it belongs to: by file, or by the values of a column such as `actor`."""
+"""Splits data among the clients of federated learning: by file, or by a column such as `actor`."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -45,27 +45,23 @@ def _by_file(parts: Sequence[Part]) -> dict[ClientId, list[Part]]:
 def _by_column(parts: Sequence[Part], name: str) -> dict[ClientId, list[Part]]:
     found: dict[ClientId, list[Part]] = {}
     for part in parts:
-        columns.require(part.schema, name, part.name)
-        kind = part.schema.field(name).type
+        kind = columns.require(part.schema, name, part.name).type
         if pa.types.is_nested(kind) or pa.types.is_floating(kind):
             raise InputError(f"{part.name}, column {name!r}: {kind} cannot name a client")
         ids = {id_ for batch in part.batches([name]) for id_ in batch[name].unique().to_pylist()}
         if None in ids:
             raise InputError(f"{part.name}, column {name!r}: a null names no client")
         for id_ in ids:
-            found.setdefault(id_, []).append(_Share(part, name, id_))
+            found.setdefault(id_, []).append(_filtered(part, name, id_))
     return found
 
 
-class _Share(Part):
-    """The rows of a part in which one column has one value."""
+def _filtered(whole: Part, column: str, value: ClientId) -> Part:
+    """Gives the rows in which the column has this value."""
+    scalar = pa.scalar(value, columns.value_type(whole.schema.field(column).type))
 
-    def __init__(self, whole: Part, column: str, value: ClientId) -> None:
-        self.name, self.schema = f"{whole.name} (where {column} is {value!r})", whole.schema
-        kind = whole.schema.field(column).type
-        self._whole, self._column = whole, column
-        self._value = pa.scalar(value, kind.value_type if pa.types.is_dictionary(kind) else kind)
+    def read(names: list[str]) -> Iterator[pa.RecordBatch]:
+        for batch in whole.batches([*names, column]):
+            yield batch.filter(pc.equal(batch[column], scalar))
 
-    def _read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        for batch in self._whole.batches([*names, self._column]):
-            yield batch.filter(pc.equal(batch[self._column], self._value))
+    return Part(f"{whole.name} (where {column} is {value!r})", whole.schema, read)

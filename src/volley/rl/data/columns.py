@@ -1,25 +1,32 @@
-"""Arrow columns as NumPy arrays and back, by spec. Only differences that lose nothing pass."""
+"""Converts between Arrow columns and NumPy arrays of a given spec. A lossy cast is refused.
 
+In each function, `where` names the file or stream, for error messages.
+"""
+
+import contextlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import tree
 
 from volley.common.errors import InputError, unknown
 from volley.envs import specs
 from volley.envs.specs import ArraySpec, Nest
+from volley.rl.data.inputs import Part
 
 TEXT = ArraySpec((), object)  # a string, or bytes of any length
 
 _SHAPE_KEY = b"shape"
 # For each kind of dtype, the kinds that may stand for it. Each value is then checked.
 _ACCEPTED_KINDS = {"b": "biu", "i": "biu", "u": "biu", "f": "iuf"}
-# Arrow's own way back, `to_pandas_dtype`, needs pandas.
-_DTYPES = {pa.from_numpy_dtype(dtype): dtype for dtype in map(np.dtype, "?bhilBHILefd")}
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
+
+
+class _MismatchError(Exception):
+    """Says what a column holds in place of the array that was expected."""
 
 
 def named(prefix: str, nest: Nest) -> dict[str, Nest]:
@@ -28,7 +35,7 @@ def named(prefix: str, nest: Nest) -> dict[str, Nest]:
 
 
 def field_of(name: str, spec: ArraySpec) -> pa.Field:
-    """An image is its bytes, which Parquet reads far faster. Other arrays are nested lists."""
+    """Stores an image as bytes, which Parquet reads far faster, and other arrays as lists."""
     if spec.dtype == np.uint8 and len(spec.shape) > 1:
         shape = {_SHAPE_KEY: json.dumps(spec.shape)}
         return pa.field(name, pa.binary(math.prod(spec.shape)), metadata=shape)
@@ -59,169 +66,132 @@ def to_batch(arrays: Mapping[str, np.ndarray], schema: pa.Schema) -> pa.RecordBa
     return pa.record_batch([to_column(arrays[name]) for name in schema.names], schema=schema)
 
 
-def require(schema: pa.Schema, name: str, where: str) -> None:
-    """Refuses a schema without exactly one such column. `where` names the file."""
+def require(schema: pa.Schema, name: str, where: str) -> pa.Field:
+    """Gives the column's field, and refuses a schema without exactly one of that name."""
     if name not in schema.names:
         raise InputError(f"{where} lacks a column: {unknown('column', name, schema.names)}")
     if schema.names.count(name) > 1:
         raise InputError(f"{where} has several columns named {name!r}")
+    return schema.field(name)
 
 
 def check_schema(schema: pa.Schema, column_specs: Mapping[str, ArraySpec], where: str) -> None:
-    """Refuses missing columns, and types that cannot fit, before any row is read."""
+    """Refuses missing columns and wrong types before any row is read, by converting no rows."""
+    fields = [require(schema, name, where) for name in column_specs]
+    empty = pa.record_batch([pa.nulls(0, field.type) for field in fields], pa.schema(fields))
+    to_arrays(empty, column_specs, where)
+
+
+def to_arrays(
+    batch: pa.RecordBatch, column_specs: Mapping[str, ArraySpec], where: str
+) -> dict[str, np.ndarray]:
+    """Gives each column as [rows, *spec.shape]. It may be a read-only view of the batch."""
+    arrays = {}
     for name, spec in column_specs.items():
-        require(schema, name, where)
-        _check_type(schema.field(name), spec, where)
+        try:
+            arrays[name] = _to_array(require(batch.schema, name, where), batch.column(name), spec)
+        except _MismatchError as error:
+            wanted = "text" if spec.dtype == TEXT.dtype else spec
+            raise InputError(f"{where}, column {name!r}: expected {wanted}, got {error}") from None
+    return arrays
 
 
-def to_nest(batch: pa.RecordBatch, prefix: str, nest_specs: Nest, where: str) -> Nest:
-    """Reads the columns that `named` gives for a nest of specs."""
-    leaves = [to_array(batch, *column, where) for column in named(prefix, nest_specs).items()]
-    return tree.unflatten_as(nest_specs, leaves)
-
-
-def to_array(batch: pa.RecordBatch, name: str, spec: ArraySpec, where: str) -> np.ndarray:
-    """Gives a column as [rows, *spec.shape]. It may share the batch's memory, and be read-only."""
-    check_schema(batch.schema, {name: spec}, where)
-    if spec.dtype == TEXT.dtype:
-        if batch.column(name).null_count:
-            raise _misfit(where, name, spec, "a null")
-        return batch.column(name).cast(pa.large_binary()).to_numpy(zero_copy_only=False)
+def infer_spec(parts: Sequence[Part], name: str) -> ArraySpec:
+    """Gives the spec of a column of numbers. Lists of no fixed size are measured in a batch."""
+    where = parts[0].name
+    field = require(parts[0].schema, name, where)
     try:
-        values, shape = _flatten(batch.column(name))
-    except _UnevenError as error:
-        raise _misfit(where, name, spec, str(error)) from None
-    if batch.num_rows and not _is_same_shape(shape, spec.shape):
-        raise _misfit(where, name, spec, f"rows of shape {list(shape)}")
+        values, shape = _flatten(field, pa.nulls(0, field.type))
+        if 0 in shape and (sample := next(filter(None, (p.first_batch() for p in parts)), None)):
+            shape = _flatten(require(sample.schema, name, where), sample.column(name))[1]
+    except _MismatchError as error:
+        raise InputError(f"{where}, column {name!r}: {error} cannot be read as an array") from None
+    return ArraySpec(shape, values.dtype)
+
+
+def value_type(kind: pa.DataType) -> pa.DataType:
+    """Gives the type without any dictionary encoding."""
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def is_text(field: pa.Field) -> bool:
+    return value_type(field.type) in _TEXT_TYPES
+
+
+def _to_array(field: pa.Field, column: pa.Array, spec: ArraySpec) -> np.ndarray:
+    if column.null_count:
+        raise _MismatchError("a null")
+    if spec.dtype == TEXT.dtype and is_text(field):
+        return column.cast(pa.large_binary()).to_numpy(zero_copy_only=False)
+    values, shape = _flatten(field, column)
+    if values.dtype.kind not in _ACCEPTED_KINDS.get(spec.dtype.kind, ""):
+        raise _MismatchError(field.type)
+    if _is_bytes(field.type) and spec.dtype != np.uint8:
+        raise _MismatchError("bytes")
+    is_shape_known = len(column) > 0 or 0 not in shape
+    if is_shape_known and not _is_same_shape(shape, spec.shape):
+        raise _MismatchError(f"rows of shape {list(shape)}")
     with np.errstate(over="ignore"):
         cast = values.astype(spec.dtype, copy=False)
     if cast is not values:
         is_lost = np.isinf(cast) & ~np.isinf(values) if spec.dtype.kind == "f" else cast != values
         if is_lost.any():
-            raise _misfit(where, name, spec, f"the value {values[is_lost][0]}")
-    return cast.reshape(batch.num_rows, *spec.shape)
+            raise _MismatchError(f"the value {values[is_lost][0]}")
+    return cast.reshape(len(column), *spec.shape)
 
 
-def check_finite(array: np.ndarray, name: str, where: str) -> None:
-    if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
-        raise InputError(f"{where}, column {name!r}: {array[~is_finite][0]} is not a finite number")
-
-
-def is_text(field: pa.Field) -> bool:
-    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-    return kind in (
-        pa.string(),
-        pa.large_string(),
-        pa.string_view(),
-        pa.binary(),
-        pa.large_binary(),
-    )
-
-
-def has_fixed_shape(field: pa.Field) -> bool:
-    return None not in _layout(field)[1]
-
-
-def infer_spec(field: pa.Field, sample: pa.RecordBatch | None, where: str) -> ArraySpec:
-    """Gives the spec of a column of numbers. A list of no fixed size is measured in `sample`."""
-    dtype, shape = _layout(field)
-    if dtype is None:
-        raise InputError(f"{where}, column {field.name!r}: {field.type} makes no array of numbers")
-    if None not in shape:
-        return ArraySpec(tuple(size or 0 for size in shape), dtype)
-    try:
-        measured = _flatten(sample.column(field.name))[1] if sample else (0,) * len(shape)
-    except _UnevenError as error:
-        raise InputError(f"{where}, column {field.name!r} has {error}") from None
-    return ArraySpec(measured, dtype)
-
-
-class _UnevenError(Exception):
-    """A column's rows make no array."""
-
-
-def _misfit(where: str, name: str, spec: ArraySpec, came: str) -> InputError:
-    expected = "text" if spec.dtype == TEXT.dtype else spec
-    return InputError(f"{where}, column {name!r}: expected {expected}, got {came}")
-
-
-def _check_type(field: pa.Field, spec: ArraySpec, where: str) -> None:
-    if spec.dtype == TEXT.dtype and is_text(field):
-        return
-    dtype, shape = _layout(field)
-    if dtype is None or dtype.kind not in _ACCEPTED_KINDS.get(spec.dtype.kind, ""):
-        raise _misfit(where, field.name, spec, str(field.type))
-    if _is_bytes(field.type) and spec.dtype != np.uint8:
-        raise _misfit(where, field.name, spec, "bytes")
-    if None not in shape and not _is_same_shape(shape, spec.shape):
-        raise _misfit(where, field.name, spec, f"{dtype}{list(shape)}")
-
-
-def _is_same_shape(came: tuple, expected: tuple[int, ...]) -> bool:
-    """A flat row will do too. Other axes will not, because they may be in another order."""
+def _is_same_shape(found: tuple[int, ...], expected: tuple[int, ...]) -> bool:
+    """Accepts a flat row too, but no other axes, because they may be in another order."""
     size = math.prod(expected)
-    return came in (expected, (size,)) or (size in (0, 1) and math.prod(came) == size)
+    return found in (expected, (size,)) or (size in (0, 1) and math.prod(found) == size)
 
 
-def _layout(field: pa.Field) -> tuple[np.dtype | None, tuple[int | None, ...]]:
-    """Gives the dtype, if there is one, and the shape, with None where the type does not say."""
-    kind, shape = field.type, list[int | None]()
+def _flatten(field: pa.Field, column: pa.Array) -> tuple[np.ndarray, tuple[int, ...]]:
+    """Gives a flat array of all values, and a row's shape, with 0 where no row shows a size."""
+    kind, shape = field.type, []
     if isinstance(kind, pa.FixedShapeTensorType) and not _is_permuted(kind):
-        kind, shape = kind.value_type, list(kind.shape)
+        return _flatten(field.with_type(kind.storage_type), column.storage)[0], tuple(kind.shape)
     if pa.types.is_dictionary(kind):
-        kind = kind.value_type
-    while _is_list(kind):
-        shape.append(getattr(kind, "list_size", None))
-        kind = kind.value_type
-    if _is_bytes(kind) and not shape:
-        return np.dtype(np.uint8), _shape_of_bytes(field)
-    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()
-    return _DTYPES[kind] if is_number else None, tuple(shape)
-
-
-def _shape_of_bytes(field: pa.Field) -> tuple[int | None, ...]:
-    if not pa.types.is_fixed_size_binary(field.type):
-        return (None,)
-    try:
-        shape = tuple(map(int, json.loads((field.metadata or {})[_SHAPE_KEY])))
-    except (KeyError, TypeError, ValueError):
-        shape = ()
-    return (
-        shape if shape and math.prod(shape) == field.type.byte_width else (field.type.byte_width,)
-    )
-
-
-def _flatten(column: pa.Array) -> tuple[np.ndarray, tuple[int, ...]]:
-    """Gives all the values in one line, and the shape of a row."""
-    if isinstance(column.type, pa.FixedShapeTensorType):
-        return _flatten(column.storage)[0], tuple(column.type.shape)
-    if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
+    while _is_list(column.type) and not column.null_count:
+        fixed_size = getattr(column.type, "list_size", None)
+        shape.append(fixed_size or _common_length(pc.list_value_length(column)))
+        column = column.flatten()
     if column.null_count:
-        raise _UnevenError("a null")
-    if _is_list(column.type):
-        size = _common_length(pc.list_value_length(column))
-        values, shape = _flatten(column.flatten())
-        return values, (size, *shape)
-    if _is_bytes(column.type):
+        raise _MismatchError("a null")
+    if _is_bytes(column.type) and not shape:
+        return _flatten_bytes(field, column)
+    if not _is_number(column.type):
+        raise _MismatchError(field.type)
+    return column.to_numpy(zero_copy_only=False), tuple(shape)
+
+
+def _flatten_bytes(field: pa.Field, column: pa.Array) -> tuple[np.ndarray, tuple[int, ...]]:
+    shape: tuple[int, ...] = ()
+    if pa.types.is_fixed_size_binary(column.type):
+        size = column.type.byte_width
+        with contextlib.suppress(KeyError, TypeError, ValueError):  # other tools write no shape
+            shape = tuple(map(int, json.loads((field.metadata or {})[_SHAPE_KEY])))
+    else:
         size = _common_length(pc.binary_length(column))
-        if not size:
-            return np.zeros(0, np.uint8), (0,)
-        column = column.cast(pa.binary(size))
-        values = np.frombuffer(column.buffers()[1], np.uint8)
-        return values[column.offset * size :][: len(column) * size], (size,)
-    return column.to_numpy(zero_copy_only=False), ()
+    data = column.cast(pa.binary(size))
+    values = np.frombuffer(data.buffers()[1], np.uint8, len(data) * size, data.offset * size)
+    return values, shape if shape and math.prod(shape) == size else (size,)
 
 
 def _common_length(lengths: pa.Array) -> int:
     extremes = pc.min_max(lengths).as_py()
     if extremes["min"] != extremes["max"]:
-        raise _UnevenError(f"rows of {extremes['min']} to {extremes['max']} values")
+        raise _MismatchError(f"rows of {extremes['min']} to {extremes['max']} values")
     return extremes["max"] or 0
 
 
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()
+
+
 def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return type(kind) in (pa.ListType, pa.LargeListType, pa.FixedSizeListType)  # not a MapType
 
 
 def _is_bytes(kind: pa.DataType) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
-import pyarrow as pa
 import tensorflow as tf
 import tree
 
@@ -36,11 +35,10 @@ def dataset(
         read_header(part.schema, part.name)  # refuses a newer format
         arrow.check_schema(part.schema, column_specs, part.name)
 
-    def read(batch: pa.RecordBatch, where: str) -> dict[str, np.ndarray]:
-        return {name: arrow.to_array(batch, name, s, where) for name, s in column_specs.items()}
-
     def batches() -> Iterator[dict[str, np.ndarray]]:
-        return (read(batch, part.name) for part in parts for batch in part.batches(names))
+        for part in parts:
+            for batch in part.batches(names):
+                yield arrow.to_arrays(batch, column_specs, part.name)
 
     return from_batches(batches, column_specs, batch_size, batch_mode)
 
@@ -51,18 +49,14 @@ def from_batches(
     batch_size: int | None,
     batch_mode: BatchMode,
 ) -> tf.data.Dataset:
-    """Cuts nests of [rows, ...] arrays anew. Without a size, it gives single rows."""
+    """Rebatches nests of [rows, ...] arrays. Without a size, it gives single rows."""
     if batch_mode not in typing.get_args(BatchMode):
         raise unknown("batch_mode", str(batch_mode), typing.get_args(BatchMode))
     if batch_size is not None and batch_mode == "auto":
         raise InputError("batch_mode 'auto' keeps the data's own batches, and takes no batch_size")
     if batch_size is not None and not (isinstance(batch_size, int | np.integer) and batch_size > 0):
         raise InputError(f"batch_size must be a whole number from 1, not {batch_size!r}")
-
-    def tensor_spec(spec: ArraySpec) -> tf.TensorSpec:
-        return tf.TensorSpec([None, *spec.shape], tf.as_dtype(spec.dtype))
-
-    signature = tree.map_structure(tensor_spec, row_specs)
+    signature = tree.map_structure(lambda s: tf.TensorSpec([None, *s.shape], s.dtype), row_specs)
     stored = tf.data.Dataset.from_generator(batches, output_signature=signature)
     if batch_mode == "auto":
         return stored
@@ -72,15 +66,10 @@ def from_batches(
 
 
 def _column_spec(parts: Sequence[Part], name: str) -> ArraySpec:
-    """A header knows better than a schema, which another tool may have widened or flattened."""
+    """Prefers the header to the schema, whose types another tool may have widened or flattened."""
     first = parts[0]
-    arrow.require(first.schema, name, first.name)
+    field = arrow.require(first.schema, name, first.name)
     header = read_header(first.schema, first.name)
     if header and name in header.column_specs:
         return header.column_specs[name]
-    field, sample = first.schema.field(name), None
-    if arrow.is_text(field):
-        return arrow.TEXT
-    if not arrow.has_fixed_shape(field):
-        sample = next(filter(None, (part.first_batch() for part in parts)), None)
-    return arrow.infer_spec(field, sample, first.name)
+    return arrow.TEXT if arrow.is_text(field) else arrow.infer_spec(parts, name)

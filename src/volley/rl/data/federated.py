@@ -1,7 +1,7 @@
 """Federated averaging (McMahan et al., 2017), around an agent's `update` and `state`."""
 
 import collections
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -22,11 +22,11 @@ from volley.rl.optimizers.refresher import Refresher
 
 
 class Federation:
-    """Clients take turns on one agent, each from the same weights, which are then averaged.
+    """Clients train one agent in turn, each from the same weights, which are then averaged.
 
-    What is trained, a critic too, is averaged. Running statistics pass from client to
-    client, and so cover all. The rest of the state is the optimiser's and stays with each client:
-    an average of SOAP's bases would be no basis.
+    All trainable variables are averaged, a critic's too. Running statistics pass from client to
+    client, and so cover all data. The rest is optimiser state, which each client keeps for itself:
+    an average of SOAP's eigenbases would not be a basis.
     """
 
     def __init__(self, agent: Agent, seed: int) -> None:
@@ -41,13 +41,13 @@ class Federation:
         self._agent, self._experience = agent, experience
         self._generator = np.random.default_rng(seed)
         self._shared = {n: v for n, v in (agent.policy | agent.state).items() if v.trainable}
-        self._private = {
+        self._local = {
             name: variable
             for name, variable in agent.state.items()
             if not (variable.trainable or name.startswith("extensions/"))
         }
-        self._fresh = variables.read(self._private)
-        self._kept: dict[ClientId, variables.Arrays] = {}
+        self._initial_local = variables.read(self._local)
+        self._local_by_client: dict[ClientId, variables.Arrays] = {}
         self._traced_update = Traced(self._update, Monitor())
         on_host = Strategy(tf.distribute.OneDeviceStrategy("/CPU:0"))
         self._refresher = Refresher(optimizers_in(agent.state), on_host, Monitor())
@@ -61,29 +61,29 @@ class Federation:
         examples = 0
         for client, recording in clients.items():
             variables.write(self._shared, start)
-            variables.write(self._private, self._kept.get(client, self._fresh))
+            variables.write(self._local, self._local_by_client.get(client, self._initial_local))
             self._refresher.read_steps()
-            own_examples = 0
+            client_examples = 0
             for batch in minibatches(recording, self._experience, self._generator):
-                own_examples += len(batch.importance)
+                client_examples += len(batch.importance)
                 for name, value in self._train(client, batch, progress).items():
                     totals[name] += value * len(batch.importance)
-            self._kept[client] = variables.read(self._private)
+            self._local_by_client[client] = variables.read(self._local)
             for name, array in variables.read(self._shared).items():
-                change[name] += own_examples * (array.astype(np.float64) - start[name])
-            examples += own_examples
+                change[name] += client_examples * (array.astype(np.float64) - start[name])
+            examples += client_examples
         if not examples:
             raise InputError("the clients of this round have no steps")
         mean = {n: np.asarray(a + change[n] / examples, a.dtype) for n, a in start.items()}
         variables.write(self._shared, mean)
-        variables.write(self._private, self._fresh)
+        variables.write(self._local, self._initial_local)
         return {"examples": examples} | {name: total / examples for name, total in totals.items()}
 
     def _train(self, client: ClientId, batch: Batch, progress: float) -> dict[str, float]:
         context = UpdateContext(np.float32(progress), self._generator.integers(2**62, size=2))
         if len(batch.importance) == self._experience.minibatch_windows:
             results = self._traced_update(batch, context)
-        else:  # a graph for each size of remainder would not repay its tracing
+        else:  # a graph for each size of remainder would cost more to trace than it saves
             results = self._update(*tree.map_structure(tf.constant, (batch, context)))
         self.updates += 1
         metrics = {name: float(value) for name, value in results.items() if name != PRIORITY}
@@ -100,11 +100,11 @@ class Federation:
 def minibatches(
     recording: Recording, experience: Windows, generator: np.random.Generator
 ) -> Iterator[Batch]:
-    """Gives every transition once, shuffled among as many as the agent's replay would hold."""
-    for pool in _pools((each.steps for each in recording.episodes()), experience.capacity_steps):
-        leaves = [tree.flatten(steps) for steps in pool]
-        lasts = np.array([len(steps.reward) - 1 for steps in pool])
-        episodes = np.repeat(np.arange(len(pool)), lasts)
+    """Gives every transition once, shuffled among as many as the replay buffer would hold."""
+    for buffer in _shuffle_buffers(recording, experience.capacity_steps):
+        leaves = [tree.flatten(steps) for steps in buffer]
+        lasts = np.array([len(steps.reward) - 1 for steps in buffer])
+        episodes = np.repeat(np.arange(len(buffer)), lasts)
         starts = np.concatenate([np.arange(last) for last in lasts])
         order = generator.permutation(len(starts))
         for begin in range(0, len(order), experience.minibatch_windows):
@@ -117,16 +117,16 @@ def minibatches(
                 for episode, window in zip(episodes[chosen], rows, strict=True)
             ]
             stacked = [np.stack(column, axis=1) for column in zip(*windows, strict=True)]
-            yield Batch(tree.unflatten_as(pool[0], stacked), (), np.ones(len(chosen), np.float32))
+            yield Batch(tree.unflatten_as(buffer[0], stacked), (), np.ones(len(chosen), np.float32))
 
 
-def _pools(episodes: Iterable[Step], capacity_steps: int) -> Iterator[list[Step]]:
-    pool, size = [], 0
-    for steps in episodes:
-        pool.append(steps._replace(extras=()))
+def _shuffle_buffers(recording: Recording, capacity_steps: int) -> Iterator[list[Step]]:
+    buffer, size = [], 0
+    for _, steps, _ in recording.episodes():
+        buffer.append(steps._replace(extras=()))
         size += len(steps.reward)
         if size >= capacity_steps:
-            yield pool
-            pool, size = [], 0
-    if pool:
-        yield pool
+            yield buffer
+            buffer, size = [], 0
+    if buffer:
+        yield buffer

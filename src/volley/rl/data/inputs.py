@@ -1,12 +1,17 @@
-"""Record batches from files, folders, standard input, a socket or memory, a few at a time."""
+"""Reads record batches from files, folders, standard input, a socket or memory, a few at a time.
 
-import abc
+It does not use `pyarrow.dataset`, whose scanner holds several times as many batches in memory,
+and refuses a file in which even unused columns share a name.
+"""
+
 import contextlib
+import dataclasses
 import itertools
 import os
 import socket
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -22,33 +27,50 @@ Location: TypeAlias = Any
 SUFFIXES = (".parquet", ".feather", ".arrow", ".arrows")
 _STREAM_MARK = b"\xff" * 4  # starts each message; the last has length 0
 _CONNECT_SECONDS = 10
-_MOST_BATCH_BYTES = 64 * 2**20  # other tools write Parquet row groups of any size
+_MAX_BATCH_BYTES = 64 * 2**20  # other tools write Parquet row groups of any size
 
 
-class Part(abc.ABC):
-    """One file or stream. Whatever is wrong with it is an InputError that starts with its name."""
+@dataclasses.dataclass
+class Part:
+    """One file, stream or table. Any fault in it raises an InputError that gives its name."""
 
     name: str
     schema: pa.Schema
+    read: Callable[[list[str]], Iterable[pa.RecordBatch]]  # gives at least the named columns
     path: Path | None = None
-    is_stream = False  # it can be read only once
+    is_stream: bool = False  # it can be read only once
 
     def batches(self, columns: Collection[str] | None = None) -> Iterator[pa.RecordBatch]:
-        """Gives each batch that has rows as soon as it is there, with those columns that exist."""
+        """Yields each non-empty batch as it arrives, with those of the columns that exist."""
         names = [name for name in self.schema.names if columns is None or name in columns]
         with _reading(self.name):
-            for batch in self._read(names):
+            for batch in self.read(names):
                 batch.validate(full=True)
                 if batch.num_rows:
                     yield batch if batch.schema.names == names else batch.select(names)
 
     def first_batch(self) -> pa.RecordBatch | None:
-        """Looks ahead. A stream gives the same batch again when it is read."""
+        """Peeks at the first batch. A stream gives it again when it is read."""
         return next(self.batches(), None)
 
-    @abc.abstractmethod
-    def _read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        """Gives at least these columns."""
+
+class _Stream(Part):
+    def __init__(self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+        super().__init__(name, schema, self._read_once, is_stream=True)
+        self._batches = (batch for batch in batches if batch.num_rows)
+        self._peeked: list[pa.RecordBatch] = []
+        self._was_read = False
+
+    def first_batch(self) -> pa.RecordBatch | None:
+        with _reading(self.name):
+            self._peeked = self._peeked or list(itertools.islice(self._batches, 1))
+        return self._peeked[0] if self._peeked else None
+
+    def _read_once(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        if self._was_read:
+            raise InputError(f"{self.name} is a stream, which can be read only once")
+        self._was_read = True
+        return itertools.chain(self._peeked, self._batches)
 
 
 def open_parts(location: Location) -> list[Part]:
@@ -57,12 +79,13 @@ def open_parts(location: Location) -> list[Part]:
         return [location]
     if isinstance(location, str | os.PathLike):
         return _open_named(os.fspath(location))
-    if isinstance(location, pa.Table | pa.RecordBatch):
-        is_table = isinstance(location, pa.Table)
-        return [_InMemory(location.schema, location.to_batches() if is_table else [location])]
+    if isinstance(location, pa.Table):
+        return [_in_memory(location.schema, location.to_batches())]
+    if isinstance(location, pa.RecordBatch):
+        location = [location]
     if isinstance(location, list | tuple) and location:
         if all(isinstance(each, pa.RecordBatch) for each in location):
-            return [_InMemory(location[0].schema, location)]
+            return [_in_memory(location[0].schema, location)]
         return [part for each in location for part in open_parts(each)]
     if isinstance(location, Iterator | pa.RecordBatchReader):
         rest = iter(location)
@@ -72,6 +95,10 @@ def open_parts(location: Location) -> list[Part]:
         f"found no data in a {type(location).__name__}. Give a path, '-', 'host:port', "
         "an Arrow table or record batches"
     )
+
+
+def _in_memory(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Part:
+    return Part("the table in memory", schema, lambda _: batches)
 
 
 def _open_named(text: str) -> list[Part]:
@@ -112,22 +139,54 @@ def _data_files(folder: Path) -> list[Path]:
 
 
 def _open_file(path: Path) -> Part:
-    with _reading(str(path)):
-        with path.open("rb") as file:
-            magic = file.read(4)
-        match magic:
-            case b"PAR1":
-                return _Parquet(path)
-            case b"ARRO":
-                return _Feather(path)
-            case _ if magic == _STREAM_MARK:
-                return _StreamFile(path)
+    """The first four bytes tell the format."""
+    name = str(path)
+    with _reading(name), path.open("rb") as file:
+        magic = file.peek(4)[:4]
+        if magic == b"PAR1":
+            schema = parquet.ParquetFile(file).schema_arrow
+            return Part(name, schema, partial(_read_parquet, name), path)
+        if magic == b"ARRO":
+            schema = pa.ipc.open_file(file).schema
+            return Part(name, schema, partial(_read_feather, name, schema), path)
+        if magic == _STREAM_MARK:
+            schema = _open_stream(name, file).schema
+            file.seek(-8, os.SEEK_END)
+            if file.read() != _STREAM_MARK + bytes(4):
+                raise InputError(f"{path} is cut short: it lacks its end-of-stream mark")
+            return Part(name, schema, partial(_read_stream_file, path), path)
     raise InputError(f"{path} is {'neither Arrow nor Parquet' if magic else 'empty'}")
+
+
+def _read_parquet(path: str, names: list[str]) -> Iterator[pa.RecordBatch]:
+    with parquet.ParquetFile(
+        path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+    ) as file:
+        for index in range(file.num_row_groups):
+            group = file.metadata.row_group(index)
+            values = sum(group.column(i).num_values for i in range(group.num_columns))
+            pieces = 1 + (group.total_byte_size + 8 * values) // _MAX_BATCH_BYTES
+            rows = max(-(-group.num_rows // pieces), 1)
+            yield from file.iter_batches(rows, [index], names, use_threads=False)
+
+
+def _read_feather(path: str, schema: pa.Schema, names: list[str]) -> Iterator[pa.RecordBatch]:
+    wanted = [index for index, name in enumerate(schema.names) if name in names]
+    options = pa.ipc.IpcReadOptions(included_fields=wanted, use_threads=False)
+    # With a memory map, all that has been read would count towards the process's memory.
+    with pa.OSFile(path) as file:
+        reader = pa.ipc.open_file(file, options=options)
+        yield from map(reader.get_batch, range(reader.num_record_batches))
+
+
+def _read_stream_file(path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
+    with path.open("rb") as file:
+        yield from pa.ipc.open_stream(_StrictFile(str(path), file))
 
 
 def _open_stream(name: str, file: IO[bytes]) -> Part:
     with _reading(name):
-        reader = pa.ipc.open_stream(_Unbroken(name, file))
+        reader = pa.ipc.open_stream(_StrictFile(name, file))
     return _Stream(name, reader.schema, reader)
 
 
@@ -141,8 +200,8 @@ def _reading(name: str) -> Iterator[None]:
         raise InputError(f"{name} is cut short or damaged: {error}") from error
 
 
-class _Unbroken:
-    """Arrow takes a stream that breaks off between two batches for whole. This file does not."""
+class _StrictFile:
+    """Raises if a stream stops between two batches, which Arrow would take for its end."""
 
     closed = False
 
@@ -160,82 +219,3 @@ class _Unbroken:
         if len(data) < size:
             raise InputError(f"{self._name} is cut short: it stops before its end-of-stream mark")
         return data
-
-
-class _InMemory(Part):
-    def __init__(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-        self.name, self.schema, self._batches = "the table in memory", schema, batches
-
-    def _read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        return iter(self._batches)
-
-
-class _Stream(Part):
-    is_stream = True
-
-    def __init__(self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-        self.name, self.schema = name, schema
-        self._batches = (batch for batch in batches if batch.num_rows)
-        self._ahead: list[pa.RecordBatch] = []
-        self._is_spent = False
-
-    def first_batch(self) -> pa.RecordBatch | None:
-        with _reading(self.name):
-            self._ahead = self._ahead or list(itertools.islice(self._batches, 1))
-        return self._ahead[0] if self._ahead else None
-
-    def _read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        if self._is_spent:
-            raise InputError(f"{self.name} is a stream, which can be read only once")
-        self._is_spent = True
-        return itertools.chain(self._ahead, self._batches)
-
-
-class _StreamFile(Part):
-    def __init__(self, path: Path) -> None:
-        self.name, self.path = str(path), path
-        with path.open("rb") as file:
-            self.schema = _open_stream(self.name, file).schema
-            file.seek(-8, os.SEEK_END)
-            if file.read() != _STREAM_MARK + bytes(4):
-                raise InputError(f"{path} is cut short: it lacks its end-of-stream mark")
-
-    def _read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        with Path(self.name).open("rb") as file:
-            yield from pa.ipc.open_stream(_Unbroken(self.name, file))
-
-
-class _Feather(Part):
-    # Not mapped into memory, where all that has been read would count towards the process.
-    def __init__(self, path: Path) -> None:
-        self.name, self.path = str(path), path
-        with pa.OSFile(self.name) as file:
-            self.schema = pa.ipc.open_file(file).schema
-
-    def _read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        wanted = [index for index, name in enumerate(self.schema.names) if name in names]
-        options = pa.ipc.IpcReadOptions(included_fields=wanted, use_threads=False)
-        with pa.OSFile(self.name) as file:
-            reader = pa.ipc.open_file(file, options=options)
-            yield from map(reader.get_batch, range(reader.num_record_batches))
-
-
-class _Parquet(Part):
-    def __init__(self, path: Path) -> None:
-        self.name, self.path = str(path), path
-        with self._open() as file:
-            self.schema = file.schema_arrow
-
-    def _open(self) -> parquet.ParquetFile:
-        return parquet.ParquetFile(
-            self.name, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
-        )
-
-    def _read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        with self._open() as file:
-            for index in range(file.num_row_groups):
-                group = file.metadata.row_group(index)
-                values = sum(group.column(i).num_values for i in range(group.num_columns))
-                pieces = 1 + (group.total_byte_size + 8 * values) // _MOST_BATCH_BYTES
-                rows = max(-(-group.num_rows // pieces), 1)
-                yield from file.iter_batches(rows, [index], names, use_threads=False)

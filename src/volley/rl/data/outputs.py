@@ -1,15 +1,15 @@
-"""Record batches to a file, whole or not at all, or to standard output."""
+"""Writes record batches to a file, atomically, or to standard output."""
 
 import contextlib
 import os
 from collections.abc import Callable, Iterator
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 from pyarrow import parquet
 
 from volley.common import files
-from volley.common.errors import InputError
+from volley.common.errors import InputError, RunError
 from volley.rl.data.inputs import SUFFIXES
 
 Write = Callable[[pa.RecordBatch], None]
@@ -18,7 +18,7 @@ _STANDARD_OUTPUT = 1
 
 
 class Output:
-    """A checked place to write to: a path, whose extension gives the format, or "-".
+    """A path whose extension gives the format, or "-". It is checked when it is made.
 
     Make it before any long work, and before standard output is redirected.
     """
@@ -38,42 +38,39 @@ class Output:
     @contextlib.contextmanager
     def writing(self, schema: pa.Schema) -> Iterator[Write]:
         """Gives a function that writes one batch. Standard output gets each batch at once."""
-        if self.path is None:
-            with os.fdopen(self._descriptor, "wb") as pipe:
-                yield from _write_arrow(pipe, schema, pa.ipc.new_stream, None)
+        if self.path:
+            with (
+                files.creating(self.path, self._overwrite) as file,
+                _file_writer(file, self.path.suffix.lower(), schema) as writer,
+            ):
+                yield writer.write_batch
             return
-        suffix = self.path.suffix.lower()
-        with files.creating(self.path, self._overwrite) as file:
-            if suffix == ".parquet":
-                yield from _write_parquet(file, schema)
-            else:
-                new = pa.ipc.new_stream if suffix == ".arrows" else pa.ipc.new_file
-                yield from _write_arrow(file, schema, new, "zstd")
+        try:
+            with os.fdopen(self._descriptor, "wb") as pipe:
+                stream = pa.ipc.new_stream(pipe, schema)
+
+                def write(batch: pa.RecordBatch) -> None:
+                    stream.write_batch(batch)
+                    pipe.flush()
+
+                yield write
+                stream.close()  # not after a failure: the end mark says that the stream is whole
+        except BrokenPipeError as error:
+            raise RunError("the reader of standard output left before the last row") from error
 
 
-def _write_arrow(
-    file: IO[bytes], schema: pa.Schema, new: Callable, compression: str | None
-) -> Iterator[Write]:
-    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
-    writer = new(file, schema, options=options)
-
-    def write(batch: pa.RecordBatch) -> None:
-        writer.write_batch(batch)
-        file.flush()
-
-    yield write
-    writer.close()  # not after a failure: the end mark tells a reader that the stream is whole
-
-
-def _write_parquet(file: IO[bytes], schema: pa.Schema) -> Iterator[Write]:
-    # A dictionary or the extremes of whole screens would only cost time and space.
+def _file_writer(file: IO[bytes], suffix: str, schema: pa.Schema) -> Any:
+    if suffix != ".parquet":
+        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        new_writer = pa.ipc.new_stream if suffix == ".arrows" else pa.ipc.new_file
+        return new_writer(file, schema, options=options)
+    # Dictionary encoding or statistics of whole screens would only cost time and space.
     plain = [field.name for field in schema if not pa.types.is_fixed_size_binary(field.type)]
-    with parquet.ParquetWriter(
+    return parquet.ParquetWriter(
         file,
         schema,
         compression="zstd",
         use_dictionary=plain,
         write_statistics=plain,
         write_page_checksum=True,
-    ) as writer:
-        yield writer.write_batch
+    )

@@ -2,17 +2,16 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import tensorflow as tf
 import tree
 
 from volley.common.errors import InputError
 from volley.envs.base import EnvSpec
-from volley.envs.specs import ArraySpec, Nest
+from volley.envs.specs import ArraySpec, Nest, by_path
 from volley.envs.statistics import check_alike
 from volley.rl.core.step import FLAGS, Step
 from volley.rl.core.variables import Arrays
@@ -36,7 +35,7 @@ class Count(NamedTuple):
 
     @property
     def steps(self) -> int:
-        """An episode's last row is no step."""
+        """An episode's last row does not count as a step."""
         return self.rows - self.episodes
 
 
@@ -70,7 +69,11 @@ class Recording:
             for part, header in zip(self._parts, headers, strict=True)
         )
         self.extras: Nest = known.extras if has_extras else ()
-        self._header = Header(self.spec, self.extras)
+        self._stored_specs = Header(self.spec, self.extras).column_specs
+        scalars = {name: self._stored_specs[name] for name in ("reward", *FLAGS)}
+        self._step_spec = Step(
+            self.spec.observation, self.spec.action, extras=self.extras, **scalars
+        )
         for part, header in zip(self._parts, headers, strict=True):
             if header:
                 checks.check_same_spec(self.spec, header.spec, part.name)
@@ -92,18 +95,19 @@ class Recording:
         return episode_steps(self._parts)
 
     def episodes(self, shard: int = 0, shards: int = 1, first: int = 0) -> Iterator[Episode]:
-        """Yields, from number `first` on, those whose number leaves `shard` over `shards`."""
+        """Yields the episodes from number `first` on whose number is `shard` modulo `shards`."""
         if not 0 <= shard < shards:
             raise InputError(f"there is no shard {shard} of {shards}")
         number = 0
+        finite = ["reward", "episode_return", *columns.named("action", self.spec.action)]
         for part in self._parts:
-            column_specs, pieces = self._column_specs(part), []
-            for batch, marks in checks.checked_batches(part, column_specs):
-                arrays, is_last = None, marks["is_last"]
+            specs, pieces = self._column_specs(part), []
+            for batch, markers in checks.checked_batches(part, specs):
+                arrays, is_last = None, markers["is_last"]
                 cuts = [0, *(np.flatnonzero(is_last[:-1]) + 1), len(is_last)]
                 for start, stop in itertools.pairwise(cuts):
                     if number >= first and number % shards == shard:
-                        arrays = arrays or self._arrays(batch, column_specs, part.name)
+                        arrays = arrays or checks.checked_arrays(batch, specs, finite, part.name)
                         pieces.append({name: array[start:stop] for name, array in arrays.items()})
                     if is_last[stop - 1]:
                         if pieces:
@@ -121,55 +125,41 @@ class Recording:
                 for start in range(0, len(steps.reward), size):
                     yield tree.map_structure(lambda x: x[start : start + size], steps)  # noqa: B023
 
-        scalars = {name: self._header.column_specs[name] for name in ("reward", *FLAGS)}
-        step = Step(self.spec.observation, self.spec.action, extras=self.extras, **scalars)
-        return datasets.from_batches(slices, step, batch_size, batch_mode)
+        return datasets.from_batches(slices, self._step_spec, batch_size, batch_mode)
 
     def _column_specs(self, part: Part) -> dict[str, ArraySpec]:
-        column_specs = self._header.column_specs
         unneeded = ["episode", "step", "actor"]
         if read_header(part.schema, part.name) is None:
             unneeded += [name for name in _OPTIONAL_WITHOUT_HEADER if name not in part.schema.names]
-        return {name: spec for name, spec in column_specs.items() if name not in unneeded}
-
-    def _arrays(
-        self, batch: pa.RecordBatch, column_specs: Mapping[str, ArraySpec], where: str
-    ) -> Arrays:
-        arrays = {n: columns.to_array(batch, n, spec, where) for n, spec in column_specs.items()}
-        checks.check_values(arrays, self.spec, where)
-        return arrays
+        return {name: spec for name, spec in self._stored_specs.items() if name not in unneeded}
 
     def _episode(self, number: int, pieces: list[Arrays]) -> Episode:
         arrays = {}
         for name in pieces[0]:
             runs = [piece[name] for piece in pieces]
             if name == "observation" and self.spec.is_frame_stack:
-                arrays[name] = _stacks(runs, depth=self.spec.observation.shape[0])
+                arrays[name] = _frame_stacks(runs, depth=self.spec.observation.shape[0])
             else:
                 arrays[name] = np.concatenate(runs)
         arrays.setdefault("life_lost", np.zeros_like(arrays["is_last"]))
         arrays.setdefault("episode_return", np.cumsum(arrays["reward"], dtype=np.float64))
-        nests = {"observation": self.spec.observation, "action": self.spec.action}
-        fields = {
-            prefix: tree.unflatten_as(nest, [arrays[name] for name in columns.named(prefix, nest)])
-            for prefix, nest in (nests | {"extras": self.extras}).items()
-        }
-        steps = Step(**fields, **{name: arrays[name] for name in ("reward", *FLAGS)})
-        return Episode(number, steps, arrays["episode_return"])
+        leaves = [arrays[name] for name in by_path(self._step_spec)]  # a path is a column's name
+        return Episode(number, tree.unflatten_as(self._step_spec, leaves), arrays["episode_return"])
 
 
 def episode_steps(parts: Sequence[Part]) -> np.ndarray | None:
+    """Gives each episode's number of steps, or None for a stream."""
     if any(part.is_stream for part in parts):
         return None
     rows, ends = 0, [np.zeros(1, np.int64)]
     for part in parts:
-        for batch, marks in checks.checked_batches(part, ()):
-            ends.append(rows + 1 + np.flatnonzero(marks["is_last"]))
+        for batch, markers in checks.checked_batches(part, ()):
+            ends.append(rows + 1 + np.flatnonzero(markers["is_last"]))
             rows += batch.num_rows
     return np.diff(np.concatenate(ends)) - 1
 
 
-def _stacks(runs: list[np.ndarray], depth: int) -> np.ndarray:
+def _frame_stacks(runs: list[np.ndarray], depth: int) -> np.ndarray:
     """Gives each screen with those before it, which are blank before the episode began."""
     blank = np.zeros((depth - 1, *runs[0].shape[1:]), runs[0].dtype)
     screens = np.concatenate([blank, *runs])

@@ -1,4 +1,4 @@
-"""How steps are stored: their columns, and the header that lies in the schema's metadata."""
+"""How steps are stored: their columns, and the header in the schema's metadata."""
 
 import dataclasses
 import json
@@ -24,7 +24,9 @@ class Header:
     spec: EnvSpec
     extras: Nest = ()
     env: dict[str, Any] = dataclasses.field(default_factory=dict)  # the `env.*` settings
-    origin: dict[str, Any] = dataclasses.field(default_factory=dict)  # who played, for people
+    origin: dict[str, Any] = dataclasses.field(
+        default_factory=dict
+    )  # who played; only people read it
 
     @property
     def stored_observation(self) -> Nest:

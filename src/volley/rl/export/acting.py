@@ -1,6 +1,6 @@
-"""Reads an agent's `act`, as it plays in evaluation, for all that an export can offer.
+"""Finds an export's outputs in the traced graph of an agent's `act`, as it plays in evaluation.
 
-An agent declares nothing for this. If its action is a draw from one of Volley's distributions,
+An agent declares nothing for this. If its action is sampled from one of Volley's distributions,
 the export gives that distribution and has nothing random in it. Otherwise it gives the action.
 """
 
@@ -27,13 +27,14 @@ from volley.rl.networks.last_action import with_last_action
 _NAMES = {kind: name for name, kind in DISTRIBUTIONS.items()}
 
 
-class Reading(NamedTuple):
-    outputs: dict[str, Nest]
+class TracedAct(NamedTuple):
+    outputs: dict[str, Nest]  # symbolic tensors
     distribution: str | None
     plays_samples: bool
+    used_inputs: set[str]
 
 
-def read_act(agent: Agent, inputs: dict[str, Nest], frames: int) -> Reading:
+def trace_act(agent: Agent, inputs: dict[str, Nest], frames: int) -> TracedAct:
     """Must run while a graph is traced. The inputs are a step's fields, `state` and `seed`."""
     step = Step(**{name: inputs.get(name, ()) for name in Step._fields})
     rows = step.reward.shape[0] or tf.shape(tree.flatten(step.observation)[0])[0]
@@ -46,19 +47,21 @@ def read_act(agent: Agent, inputs: dict[str, Nest], frames: int) -> Reading:
     if isinstance(extras, Mapping) and tf.is_tensor(extras.get("value")):
         outputs["value"] = extras["value"]
 
-    def is_random(nest: Nest) -> bool:
-        return inputs[SEED].op in ancestors(tree.flatten(nest))
+    def inputs_of(nest: Nest) -> set[str]:
+        operations = _ancestors(tree.flatten(nest))
+        return {path[0] for path, x in tree.flatten_with_path(inputs) if x.op in operations}
 
     for draw in draws:
         if _is_played(draw, action, agent.spec.action):
             offered = outputs | _outputs_of(draw.distribution, agent.spec.action)
             offered["next_state"] = with_last_action(state, offered["action"])
-            if not is_random(offered):
-                return Reading(offered, _NAMES[type(draw.distribution)], is_random(action))
-    return Reading(outputs, None, False)
+            if SEED not in (used := inputs_of(offered)):
+                name = _NAMES[type(draw.distribution)]
+                return TracedAct(offered, name, SEED in inputs_of(action), used)
+    return TracedAct(outputs, None, False, inputs_of(outputs))
 
 
-def ancestors(tensors: Iterable[tf.Tensor]) -> set[tf.Operation]:
+def _ancestors(tensors: Iterable[tf.Tensor]) -> set[tf.Operation]:
     """Gives every operation that these tensors need."""
     found: set[tf.Operation] = set()
     waiting = [tensor.op for tensor in tensors if tf.is_symbolic_tensor(tensor)]

@@ -13,7 +13,7 @@ from volley.rl.networks.distributions import Distribution, SquashedGaussian
 
 
 class ActionDistribution:
-    """Its results have a row for each observation, or no batch axis if that had none."""
+    """A distribution over actions. Its results have a batch axis if the observation had one."""
 
     def __init__(self, choices: Distribution, spec: ArraySpec, is_batch: bool) -> None:
         self._choices, self._spec, self._is_batch = choices, spec, is_batch
@@ -21,10 +21,10 @@ class ActionDistribution:
     def sample(self, seed: int | None = None) -> np.ndarray:
         """The same seed gives the same actions. Without one, each call draws anew."""
         pair = tf.constant([secrets.randbits(63) if seed is None else seed, 0], tf.int64)
-        return self._shown(actions.from_choice(self._spec, self._choices.sample(pair)))
+        return self._to_numpy(actions.from_choice(self._spec, self._choices.sample(pair)))
 
     def mode(self) -> np.ndarray:
-        return self._shown(actions.from_choice(self._spec, self._choices.mode()))
+        return self._to_numpy(actions.from_choice(self._spec, self._choices.mode()))
 
     def log_probability(self, action: Any) -> np.ndarray:
         """For a Box it is a density, in the Box's own units."""
@@ -40,16 +40,16 @@ class ActionDistribution:
             result = self._choices.log_probability(actions.to_unit(spec, action))
             is_inside = ((spec.minimum <= action) & (action <= spec.maximum)).reshape(rows, -1)
             is_possible = is_inside.all(1) | (not isinstance(self._choices, SquashedGaussian))
-        return self._shown(tf.where(is_possible, result - self._log_stretch(), -np.inf))
+        return self._to_numpy(tf.where(is_possible, result - self._log_jacobian(), -np.inf))
 
     def entropy(self) -> np.ndarray:
-        return self._shown(self._choices.entropy() + self._log_stretch())
+        return self._to_numpy(self._choices.entropy() + self._log_jacobian())
 
-    def _log_stretch(self) -> float:
+    def _log_jacobian(self) -> float:
         if actions.is_discrete(self._spec):
             return 0.0
         reach = np.broadcast_to(self._spec.centre_and_reach()[1], self._spec.shape)
         return float(np.log(reach).sum())
 
-    def _shown(self, rows: tf.Tensor) -> np.ndarray:
+    def _to_numpy(self, rows: tf.Tensor) -> np.ndarray:
         return rows.numpy() if self._is_batch else rows.numpy()[0]

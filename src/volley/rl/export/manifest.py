@@ -1,4 +1,4 @@
-"""`policy.json`: all about an exported policy but its graph."""
+"""`policy.json`: everything about an exported policy except its graph."""
 
 import dataclasses
 import json
@@ -29,14 +29,14 @@ DISTRIBUTIONS: dict[str, Any] = {
 SEED = "seed"  # the one input with no batch axis
 
 
-class Port(NamedTuple):
+class TensorInfo(NamedTuple):
     """An input or an output of the graph."""
 
     path: tuple[str | int, ...]  # such as ("observation", "position")
     spec: ArraySpec  # of one row
 
 
-Ports = dict[str, Port]
+Signature = dict[str, TensorInfo]  # all inputs or all outputs, by tensor name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,32 +46,34 @@ class Manifest:
     env: dict[str, Any]  # the `env.*` settings, which include the preprocessing
     spec: EnvSpec
     initial_state: Nest  # of one row
-    inputs: Ports
-    outputs: Ports
+    inputs: Signature
+    outputs: Signature
     distribution: str | None
     plays_samples: bool  # whether evaluation samples the distribution, or plays `action`
 
 
-def ports_of(nest_specs: dict[str, Nest]) -> Ports:
-    """Names each leaf with an identifier, which is all that a signature allows."""
-    ports: Ports = {}
+def signature_of(nest_specs: dict[str, Nest]) -> Signature:
+    """Names each leaf with an identifier, as a SavedModel requires."""
+    signature: Signature = {}
     for path, spec in tree.flatten_with_path(nest_specs):
         name = re.sub("[^a-z0-9]", "_", "_".join(map(str, path)).lower())
-        while name in ports:
+        while name in signature:
             name += "_"
-        ports[name] = Port(path, spec)
-    return ports
+        signature[name] = TensorInfo(path, spec)
+    return signature
 
 
-def by_name(ports: Ports, nests: dict[str, Nest]) -> dict[str, Any]:
-    """Gives those leaves that have a port."""
+def by_name(signature: Signature, nests: dict[str, Nest]) -> dict[str, Any]:
+    """Gives, by tensor name, those leaves that the signature lists."""
     leaves = dict(tree.flatten_with_path(nests))
-    return {name: leaves[port.path] for name, port in ports.items() if port.path in leaves}
+    return {name: leaves[info.path] for name, info in signature.items() if info.path in leaves}
 
 
-def as_nests(ports: Ports, leaves: dict[str, Any], structure: dict[str, Nest]) -> dict[str, Nest]:
+def as_nests(
+    signature: Signature, leaves: dict[str, Any], structure: dict[str, Nest]
+) -> dict[str, Nest]:
     """Undoes `by_name`."""
-    names = {port.path: name for name, port in ports.items()}
+    names = {info.path: name for name, info in signature.items()}
     return tree.map_structure_with_path(lambda path, _: leaves[names[path]], structure)
 
 
@@ -80,8 +82,10 @@ def is_export(folder: Path) -> bool:
 
 
 def write(folder: Path, manifest: Manifest) -> None:
-    def listed(ports: Ports) -> dict[str, Any]:
-        return {name: {"path": path, **specs.to_json(spec)} for name, (path, spec) in ports.items()}
+    def listed(signature: Signature) -> dict[str, Any]:
+        return {
+            name: {"path": path, **specs.to_json(spec)} for name, (path, spec) in signature.items()
+        }
 
     initial = by_name(manifest.inputs, {"state": manifest.initial_state})
     document = {
@@ -111,10 +115,12 @@ def read(folder: Path) -> Manifest:
 
 
 def _parse(stored: dict[str, Any]) -> Manifest:
-    def ports(listed: dict[str, Any]) -> Ports:
-        return {name: Port(tuple(p.pop("path")), specs.from_json(p)) for name, p in listed.items()}
+    def signature(listed: dict[str, Any]) -> Signature:
+        return {
+            name: TensorInfo(tuple(p.pop("path")), specs.from_json(p)) for name, p in listed.items()
+        }
 
-    inputs = ports(stored["inputs"])
+    inputs = signature(stored["inputs"])
     initial = {
         name: np.array(values, inputs[name].spec.dtype).reshape(inputs[name].spec.shape)
         for name, values in stored["initial_state"].items()
@@ -129,7 +135,7 @@ def _parse(stored: dict[str, Any]) -> Manifest:
         spec=EnvSpec.from_json(stored),
         initial_state=as_nests(inputs, initial, {"state": state})["state"],
         inputs=inputs,
-        outputs=ports(stored["outputs"]),
+        outputs=signature(stored["outputs"]),
         distribution=stored["distribution"],
         plays_samples=stored["plays_samples"],
     )

@@ -66,8 +66,8 @@ def _transpose_bytes(graph: Any, nodes: list[Any]) -> list[Any]:
 
 def _declare_shapes(model: onnx.ModelProto, policy: Policy) -> None:
     """Says that all share one batch axis, which the converter names anew for each."""
-    ports = policy.manifest.inputs | policy.manifest.outputs
+    signature = policy.manifest.inputs | policy.manifest.outputs
     for value in [*model.graph.input, *model.graph.output]:
-        shape = ["batch", *ports[value.name].spec.shape]
+        shape = ["batch", *signature[value.name].spec.shape]
         kind = value.type.tensor_type.elem_type
         value.type.CopyFrom(onnx.helper.make_tensor_type_proto(kind, shape))

@@ -1,4 +1,4 @@
-"""An exported policy in memory: a function for people to call, and an agent for evaluation."""
+"""An exported policy in memory: `Policy` for users to call, and `ExportedAgent` for evaluation."""
 
 import secrets
 from typing import Any, NamedTuple
@@ -25,6 +25,8 @@ _ALIGNMENT_BYTES = 64  # TensorFlow's kernels demand it
 
 
 class Decision(NamedTuple):
+    """What a `Policy` gives, as NumPy arrays. What the agent lacks is None."""
+
     action: Nest  # the distribution's mode, where there is one
     distribution: ActionDistribution | None
     value: np.ndarray | None
@@ -33,6 +35,8 @@ class Decision(NamedTuple):
 
 
 class Policy:
+    """An exported policy, as `load` gives it. Call it with one observation or a batch."""
+
     def __init__(self, manifest: Manifest, function: Any, owner: object) -> None:
         self.manifest = manifest
         self.function = function  # concrete, from the manifest's inputs to its outputs
@@ -51,10 +55,10 @@ class Policy:
         wrappers.load(statistics, freezes=True)
 
     def __call__(self, observation: Nest = None, state: Nest = None, **fields: Any) -> Decision:
-        """Answers one observation, or a batch. With no state, an episode begins."""
+        """Chooses actions for one observation, or a batch. With no state, an episode begins."""
         seed = fields.pop(SEED, None)
         given = {"observation": observation, "state": state, **fields}
-        inputs, is_batch = self._fit({key: x for key, x in given.items() if x is not None})
+        inputs, is_batch = self._to_inputs({key: x for key, x in given.items() if x is not None})
         rows = len(next(iter(inputs.values())))
         defaults = {
             "state": self.initial_state(rows),
@@ -74,34 +78,34 @@ class Policy:
         tensors = {name: _as_tensor(array) for name, array in inputs.items()}
         return {name: tensor.numpy() for name, tensor in self.function(**tensors).items()}
 
-    def _fit(self, given: dict[str, Nest]) -> tuple[dict[str, np.ndarray], bool]:
+    def _to_inputs(self, given: dict[str, Nest]) -> tuple[dict[str, np.ndarray], bool]:
         """Gives a batch of the graph's inputs, and whether they came as a batch."""
-        ports = {port.path: name for name, port in self.manifest.inputs.items() if name != SEED}
-        needs = {path[0] for path in ports}
-        # The rest of a step is welcome, so that one loop can play any policy.
+        names = {info.path: name for name, info in self.manifest.inputs.items() if name != SEED}
+        needs = {path[0] for path in names}
+        # The rest of a step is ignored, so that one loop can play any policy.
         given = {k: x for k, x in given.items() if k in needs or k not in Step._fields}
         wanted = {
             path: self.manifest.inputs[name].spec
-            for path, name in ports.items()
+            for path, name in names.items()
             if path[0] in given or path[0] not in _OPTIONAL
         }
-        came = dict(_leaves(given, (), wanted))
-        if came.keys() == wanted.keys():
+        passed = dict(_leaves(given, (), wanted))
+        if passed.keys() == wanted.keys():
             first = next(iter(wanted))
-            leading = came[first].shape[: max(came[first].ndim - len(wanted[first].shape), 0)]
-            fitted = {ports[path]: _fitted(came[path], s, leading) for path, s in wanted.items()}
-            if len(leading) < 2 and all(leading) and all(x is not None for x in fitted.values()):
+            leading = passed[first].shape[: max(passed[first].ndim - len(wanted[first].shape), 0)]
+            cast = {names[path]: _cast(passed[path], s, leading) for path, s in wanted.items()}
+            if len(leading) < 2 and all(leading) and all(x is not None for x in cast.values()):
                 for path, spec in wanted.items():
-                    specs.check_categories(spec, came[path], "/".join(map(str, path)))
-                return fitted, bool(leading)  # type: ignore[return-value]
-        raise InputError(self._misfit(came))
+                    specs.check_categories(spec, passed[path], "/".join(map(str, path)))
+                return cast, bool(leading)  # type: ignore[return-value]
+        raise InputError(self._describe_mismatch(passed))
 
-    def _misfit(self, came: dict[tuple, np.ndarray]) -> str:
+    def _describe_mismatch(self, passed: dict[tuple, np.ndarray]) -> str:
         def line(path: tuple, dtype: np.dtype, shape: tuple) -> str:
             return f"  {'/'.join(map(str, path))}: {dtype}[{', '.join(map(str, shape))}]"
 
         lines = ["this call fits no signature. Passed:"]
-        lines += [line(path, x.dtype, x.shape) for path, x in came.items()] or ["  nothing"]
+        lines += [line(path, x.dtype, x.shape) for path, x in passed.items()] or ["  nothing"]
         for title, leading in (("one observation", ()), ("a batch of N > 0", ("N",))):
             lines.append(f"Accepted, for {title}:")
             lines += [
@@ -181,11 +185,11 @@ def _leaves(nest: Nest, path: tuple, known: dict[tuple, ArraySpec]) -> list[tupl
     return [leaf for key, child in children for leaf in _leaves(child, (*path, key), known)]
 
 
-def _fitted(array: np.ndarray, spec: ArraySpec, leading: tuple[int, ...]) -> np.ndarray | None:
+def _cast(array: np.ndarray, spec: ArraySpec, leading: tuple[int, ...]) -> np.ndarray | None:
     """Gives a batch of the spec's dtype, or None if the shape differs or a value would change."""
     kinds = "biuf" if spec.dtype.kind == "f" else "biu"  # floats for pixels are scaled by mistake
     if array.shape != specs.with_leading(spec, *leading).shape or array.dtype.kind not in kinds:
         return None
     cast = array.astype(spec.dtype, copy=False)
-    is_faithful = cast is array or spec.dtype.kind == "f" or np.array_equal(cast, array)
-    return cast.reshape(*(leading or [1]), *spec.shape) if is_faithful else None
+    is_lossless = cast is array or spec.dtype.kind == "f" or np.array_equal(cast, array)
+    return cast.reshape(*(leading or [1]), *spec.shape) if is_lossless else None

@@ -18,8 +18,8 @@ def save(policy: Policy, folder: Path) -> None:
     root = tf.Module()
     root.weights = list(policy.function.variables)
     signatures = {_SIGNATURE: policy.function}
-    ports = policy.manifest.inputs
-    if initial := manifest.by_name(ports, {"state": policy.manifest.initial_state}):
+    signature = policy.manifest.inputs
+    if initial := manifest.by_name(signature, {"state": policy.manifest.initial_state}):
 
         def initial_state(batch_size: tf.Tensor) -> dict[str, tf.Tensor]:
             return {name: tf.repeat(row[None], batch_size, 0) for name, row in initial.items()}
