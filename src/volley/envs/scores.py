@@ -23,9 +23,9 @@ def baselines() -> dict[str, tuple[float, float]]:
     return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
 
 
-def human_normalized(game: str, score: float) -> float | None:
+def human_normalized(game: str, score: float | None) -> float | None:
     """Gives 0 for random play and 1 for human play, or None outside the 57 games."""
-    if game not in baselines():
+    if score is None or game not in baselines():
         return None
     random, human = baselines()[game]
     return (score - random) / (human - random)
@@ -41,7 +41,11 @@ def confidence_interval(scores: Sequence[float]) -> tuple[float, float] | None:
 
 
 def _t_quantile(freedom: int) -> float:
-    """Gives the 97.5% quantile, by integrating the density. SciPy would be 100 MB for this."""
+    """Gives the 97.5% quantile, by integrating the density.
+
+    NumPy and TensorFlow have no such quantile. SciPy takes 140 MB, and Keras imports it wherever it
+    is installed, which slows every start by 0.4 s.
+    """
     t, width = np.linspace(0, 13, 130_001, retstep=True)
     log_peak = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)
     density = np.exp(log_peak - (freedom + 1) / 2 * np.log1p((t + width / 2) ** 2 / freedom))

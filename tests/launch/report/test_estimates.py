@@ -42,25 +42,25 @@ def test_improvement_counts_pairs_of_runs_and_half_of_ties():
     assert estimates.improvement(theirs, ours) == pytest.approx(1 - 0.5625)
 
 
-def test_an_interval_is_the_middle_95_percent_of_the_redraws():
-    # The mean of 8 redraws is Binomial(8, 1/2) / 8. P(0) = 0.4% and P(at most 1) = 3.5%.
-    value, interval = estimates.estimate(estimates.mean, games([0, 1] * 4))
+def test_an_interval_is_the_middle_95_percent_of_the_resamples():
+    # The mean of 8 resamples is Binomial(8, 1/2) / 8. P(0) = 0.4% and P(at most 1) = 3.5%.
+    value, *interval = estimates.bootstrap(estimates.mean, games([0, 1] * 4))
     assert (value, *interval) == (0.5, 1 / 8, 7 / 8)
 
 
-def test_runs_are_redrawn_within_their_game():
-    assert list(estimates.estimate(estimates.mean, games([0, 0], [4, 4])).interval) == [2, 2]
+def test_runs_are_resampled_within_their_game():
+    assert estimates.bootstrap(estimates.mean, games([0, 0], [4, 4])) == (2, 2, 2)
 
 
-def test_both_sides_of_a_comparison_are_redrawn():
+def test_both_sides_of_a_comparison_are_resampled():
     spread, fixed = games([0, 2]), games([1, 1])
     for pair in ((spread, fixed), (fixed, spread)):
-        value, interval = estimates.estimate(estimates.improvement, *pair)
+        value, *interval = estimates.bootstrap(estimates.improvement, *pair)
         assert (value, *interval) == (0.5, 0, 1)
 
 
 def test_single_runs_get_no_interval():
-    assert estimates.estimate(estimates.mean, games([1], [3])) == (2, None)
+    assert estimates.bootstrap(estimates.mean, games([1], [3])) == (2, None, None)
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (3, 5), (5, 26), (1, 1)])

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.made_up_runs import STORED, make_run, write_games
 from volley.common.errors import InputError
-from volley.launch.report import comparison, markup, overlays, study, tables, writing
+from volley.launch.report import comparison, overlays, study, tables, writing
 from volley.launch.report.scoring import Rule
 from volley.launch.rundir import sweep_folder
 
@@ -19,7 +19,7 @@ def load(*folders, references=(), pools=True, **rule):
 
 
 def texts(found):
-    return writing.texts_of(found, comparison.compare(found))
+    return writing.text_files(found, comparison.compare(found), svgs={})
 
 
 def column(text, name):
@@ -72,7 +72,7 @@ def test_which_score_counts(tmp_path):
     assert outcome(run, pick="best").score == 10  # not the lucky first game
     assert outcome(run, frames=500_000).score == 2.5
     assert outcome(run, window_frames=300_000).score == (5 * 10 + 10 * 4) / 15
-    assert outcome(run, frames=2_000_000).absence == "ended too soon"
+    assert outcome(run, frames=2_000_000).why_missing == "ended too soon"
     reached = outcome(run, goal=6)
     assert (reached.goal_frames, reached.goal_seconds) == (32 * 20_000, 640)
     assert "best training score" in texts(load(run, pick="best"))["tables.tex"]
@@ -112,7 +112,7 @@ def test_a_run_that_reached_its_stop_score_is_marked(tmp_path):
     for rule in ({}, {"frames": 900_000}, {"frames": 900_000, "window_frames": 100_000}):
         assert "| pong | 18.0 (1) † |" in texts(load(tmp_path, **rule))["tables.md"]
     assert not outcome(tmp_path, frames=200_000).is_early
-    assert outcome(tmp_path, frames=2_000_000).absence == "ended too soon"
+    assert outcome(tmp_path, frames=2_000_000).why_missing == "ended too soon"
 
 
 def test_rollovers_and_empty_folders_are_pointed_out(tmp_path, capsys):
@@ -251,12 +251,23 @@ def test_a_users_curves_are_read_as_typed(tmp_path):
             overlays.read(path)
 
 
-def test_names_stay_text_in_every_format():
-    table = markup.Table("T", "", ["a"], [["[x]_1|50% <b>\\input\n"]])
-    assert r"| \[x\]\_1\|50% \<b\>\\input |" in markup.as_markdown(table)
-    latex = r"{[}x{]}\_1\textbar{}50\% \textless{}b\textgreater{}\textbackslash{}input \\"
-    assert latex in markup.as_latex(table)
-    assert markup.as_csv([["=1+1", -1.5, None]]) == "'=1+1,-1.5,\r\n"
+def test_names_stay_text_in_every_format(tmp_path):
+    name = "=[x]_1|50% <b>\\input\n{{ y }}"
+    unstarted = "<i>\n\\never"  # which the caveats name
+    planned = [sweep_folder.plan(name, "pong", 1), sweep_folder.plan(unstarted, "pong", 1)]
+    make_run(tmp_path / planned[0].path, [-1.5])
+    sweep_folder.write(tmp_path, planned)
+    files = texts(load(tmp_path))
+
+    assert "<b>" not in files["report.html"] and "<i>\n" not in files["report.html"]
+    assert f">{html.escape(name)}</td>" in files["report.html"]
+    # As a heading and as a cell.
+    assert files["tables.md"].count(r"| =\[x\]\_1\|50% \<b\>\\input {{ y }} |") == 2
+    assert r"left out: \<i\> \\never." in files["tables.md"]
+    latex = r" ={[}x{]}\_1\textbar{}50\% \textless{}b\textgreater{}\textbackslash{}input \{\{ y"
+    assert files["tables.tex"].count(latex) == 2
+    assert all(line[0] == "%" for line in files["tables.tex"].splitlines() if r"\never" in line)
+    assert f""""'{name}",pong,final training score,-1.5,,""" in files["scores.csv"]
 
 
 def test_files_that_are_no_reports_are_left_alone(tmp_path):

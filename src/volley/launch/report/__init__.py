@@ -1,1 +1,1 @@
-"""`volley report`: `study` reads the runs, `comparison` does the sums, `writing` the files."""
+"""`volley report`: `study` reads the runs, `comparison` has the statistics, `writing` the files."""

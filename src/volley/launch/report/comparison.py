@@ -1,6 +1,5 @@
-"""What a study's runs add up to: mean curves, scores by game, and statistics over games."""
+"""A study's results: mean curves, scores by environment, and statistics over games."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -8,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from volley.envs.scores import human_normalized
+from volley.envs.scores import baselines, human_normalized
 from volley.launch.report import estimates
 from volley.launch.report.estimates import Estimate
-from volley.launch.report.study import Entry, Study, grouped
+from volley.launch.report.study import Entry, Study
 
 AGGREGATES = {
     "Median": estimates.median,
@@ -19,37 +18,29 @@ AGGREGATES = {
     "Mean": estimates.mean,
 }
 
-_POINTS = 200
+_CURVE_POINTS = 200
 _THRESHOLDS = 101
-_MOST_VARIANTS_IN_ALL_PAIRS = 5
+_MAX_VARIANTS_FOR_ALL_PAIRS = 5
 
 
-class Band(NamedTuple):
-    marks: np.ndarray  # frames or wall seconds
+class MeanCurve(NamedTuple):
+    x: np.ndarray  # frames or wall seconds
     mean: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    runs: int
 
 
 class Cell(NamedTuple):
-    """One variant on one environment."""
+    """The scores of one variant on one environment."""
 
-    scores: list[float]
+    mean: float | None
+    std: float | None
+    runs: int
     planned_runs: int
     has_early_run: bool
 
-    @property
-    def mean(self) -> float | None:
-        return float(np.mean(self.scores)) if self.scores else None
 
-    @property
-    def deviation(self) -> float | None:
-        return float(np.std(self.scores, ddof=1)) if len(self.scores) > 1 else None
-
-
-@dataclasses.dataclass(frozen=True)
-class Comparison:
+class Comparison(NamedTuple):
     """Human-normalised statistics over the games on which every variant has a score."""
 
     games: list[str]
@@ -61,34 +52,36 @@ class Comparison:
     improvements: dict[tuple[str, str], Estimate]
 
 
-def band(entries: Sequence[Entry], axis: str) -> Band | None:
+def mean_curve(entries: Sequence[Entry], axis: str) -> MeanCurve | None:
     """Averages the scored runs over the span that all cover, so that none joins or leaves."""
     curves = [entry.outcome.curve for entry in entries if entry.outcome.score is not None]
-    if not curves:
-        return None
     spans = [getattr(curve, axis) for curve in curves]
+    if not spans:
+        return None
     start, end = max(span[0] for span in spans), min(span[-1] for span in spans)
     if start > end:
         return None
-    marks = np.unique(np.linspace(start, end, _POINTS))
-    scores = np.array([np.interp(marks, s, c.scores) for s, c in zip(spans, curves, strict=True)])
-    return Band(marks, scores.mean(0), scores.min(0), scores.max(0), len(curves))
+    x = np.unique(np.linspace(start, end, _CURVE_POINTS))
+    scores = np.array([np.interp(x, s, c.scores) for s, c in zip(spans, curves, strict=True)])
+    return MeanCurve(x, scores.mean(0), scores.min(0), scores.max(0))
 
 
 def cell(entries: Sequence[Entry], variant: str) -> Cell:
     outcomes = [entry.outcome for entry in entries if entry.variant == variant]
     scores = [outcome.score for outcome in outcomes if outcome.score is not None]
-    return Cell(scores, len(outcomes), any(outcome.is_early for outcome in outcomes))
+    mean = float(np.mean(scores)) if scores else None
+    std = float(np.std(scores, ddof=1)) if len(scores) > 1 else None
+    return Cell(mean, std, len(scores), len(outcomes), any(each.is_early for each in outcomes))
 
 
 def compare(study: Study) -> Comparison | None:
     normalized: dict[str, dict[str, np.ndarray]] = {}
-    for (variant, game), pool in grouped(study.scored, lambda e: (e.variant, e.run.env)).items():
-        values = [human_normalized(game, entry.outcome.score or 0) for entry in pool]
-        if None not in values:
+    for (variant, _), pool in study.scored_by_variant_and_task.items():
+        if (game := pool[0].run.env) in baselines():
+            values = np.array([human_normalized(game, entry.outcome.score) for entry in pool])
             # Sorted, so that the order in which runs are named does not move an interval.
-            normalized.setdefault(variant, {})[game] = np.sort(np.array(values))
-    tried = sorted({e.run.env for e in study.entries if human_normalized(e.run.env, 0) is not None})
+            normalized.setdefault(variant, {})[game] = np.sort(values)
+    tried = sorted({entry.run.env for entry in study.entries} & baselines().keys())
     games = [game for game in tried if all(game in each for each in normalized.values())]
     if not (study.pools and normalized and games):
         return None
@@ -96,23 +89,21 @@ def compare(study: Study) -> Comparison | None:
     thresholds = _thresholds(np.concatenate([game for each in scores.values() for game in each]))
     profile = functools.partial(estimates.profile, thresholds=thresholds)
     pairs = list(itertools.combinations(scores, 2))
-    if len(scores) > _MOST_VARIANTS_IN_ALL_PAIRS:
+    if len(scores) > _MAX_VARIANTS_FOR_ALL_PAIRS:
         pairs = pairs[: len(scores) - 1]  # each against the first
     return Comparison(
         games=games,
         left_out=[game for game in tried if game not in games],
         run_counts={variant: [len(game) for game in each] for variant, each in scores.items()},
         aggregates={
-            variant: {name: estimates.estimate(how, each) for name, how in AGGREGATES.items()}
+            variant: {name: estimates.bootstrap(how, each) for name, how in AGGREGATES.items()}
             for variant, each in scores.items()
         },
         thresholds=thresholds,
-        profiles={variant: estimates.estimate(profile, each) for variant, each in scores.items()},
+        profiles={variant: estimates.bootstrap(profile, each) for variant, each in scores.items()},
         improvements={
-            (later, earlier): estimates.estimate(
-                estimates.improvement, scores[later], scores[earlier]
-            )
-            for earlier, later in pairs
+            (x, y): estimates.bootstrap(estimates.improvement, scores[x], scores[y])
+            for y, x in pairs
         },
     )
 

@@ -5,7 +5,7 @@ same. With as many runs in each, the values are rliable's, which takes no other 
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,11 @@ RESAMPLES = 10_000
 
 
 class Estimate(NamedTuple):
-    value: np.ndarray
-    interval: np.ndarray | None  # 95%: [low, high]
+    """A statistic with its 95% confidence interval, if it has one. A profile's are arrays."""
+
+    value: Any
+    low: Any = None
+    high: Any = None
 
 
 def mean(scores: Scores) -> np.ndarray:
@@ -53,16 +56,16 @@ def improvement(scores: Scores, rivals: Scores) -> np.ndarray:
     return (np.mean(chances, axis=0) + 1) / 2
 
 
-def estimate(statistic: Callable[..., np.ndarray], *samples: Scores) -> Estimate:
-    """Adds a percentile interval from a stratified bootstrap, which redraws each game's runs.
+def bootstrap(statistic: Callable[..., np.ndarray], *samples: Scores) -> Estimate:
+    """Adds a percentile interval from a stratified bootstrap, which resamples each game's runs.
 
-    A sample with one run of each game shows no spread to draw from, and gets no interval.
+    A sample with one run of each game has no spread to resample, and gets no interval.
     """
     value = statistic(*samples)
     if any(all(len(game) == 1 for game in sample) for sample in samples):
-        return Estimate(value, None)
+        return Estimate(value)
     generator = np.random.default_rng(0)
-    redrawn = [
+    resampled = [
         [generator.choice(game, (RESAMPLES, len(game))) for game in sample] for sample in samples
     ]
-    return Estimate(value, np.percentile(statistic(*redrawn), [2.5, 97.5], axis=0))
+    return Estimate(value, *np.percentile(statistic(*resampled), [2.5, 97.5], axis=0))

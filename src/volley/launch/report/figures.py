@@ -1,25 +1,27 @@
 """A report's figures."""
 
+import collections
 import io
+import itertools
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from volley.launch.report.comparison import AGGREGATES, Comparison, band
+from volley.launch.report.comparison import AGGREGATES, Comparison, mean_curve
 from volley.launch.report.estimates import Estimate
 from volley.launch.report.study import Entry, Study, grouped
 
 _GREY = "#555c66"
 
-STYLE: dict[Any, Any] = {
+_STYLE: dict[Any, Any] = {
     "font.size": 9,
     "text.parse_math": False,  # a name may hold dollar signs
     "axes.spines.top": False,
@@ -40,39 +42,59 @@ STYLE: dict[Any, Any] = {
     "svg.hashsalt": "volley",
 }
 # The first six are Okabe and Ito's, which stay apart for the colour-blind.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-_MORE_COLOURS = ("#6a3d9a", "#8c564b", "#222222", "#a6a600", "#e7298a", "#7f7f7f")
-_MARKERS = "os^Dv<>PX*"
+_COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
+    *("#6a3d9a", "#8c564b", "#222222", "#a6a600", "#e7298a", "#7f7f7f"),
+)
+_REFERENCE_MARKERS = [
+    {"marker": shape, "mfc": fill} for fill in ("white", _GREY, "#c4c9d1") for shape in "os^Dv<>PX*"
+]
 _WIDTH_INCHES = 10
-_METADATA: dict[str, Any] = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
-def colours(study: Study) -> dict[str, str]:
-    palette = _COLOURS + _MORE_COLOURS
-    if len(study.variants) > len(palette):
+def render(
+    study: Study, comparison: Comparison | None
+) -> tuple[dict[str, bytes], dict[str, bytes]]:
+    """Gives the PNG and PDF files by their names, and each figure's SVG for the page."""
+    with matplotlib.style.context(["default", _STYLE]):
+        drawn = {
+            "curves_frames": _curves(study, "frames"),
+            "curves_time": _curves(study, "wall_seconds"),
+        }
+        if comparison:
+            drawn["aggregates"] = _aggregates(study, comparison)
+            drawn["profiles"] = _profiles(study, comparison)
+            if comparison.improvements:
+                drawn["improvement"] = _improvements(study, comparison)
+        images, svgs = {}, {}
+        for name, figure in drawn.items():
+            images[f"{name}.png"] = _save(figure, "png")
+            figure.set_layout_engine("none")  # laying it out once is enough
+            images[f"{name}.pdf"] = _save(figure, "pdf", CreationDate=None)
+            svgs[name] = _save(figure, "svg", Date=None)
+    return images, svgs
+
+
+def _save(figure: Figure, suffix: str, **metadata: None) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format=suffix, dpi=120, metadata=metadata)
+    return file.getvalue()
+
+
+def _colours(study: Study) -> dict[str, str]:
+    if len(study.variants) > len(_COLOURS):
         shades = matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, len(study.variants)))
         return dict(zip(study.variants, map(matplotlib.colors.to_hex, shades), strict=True))
-    return dict(zip(study.variants, palette, strict=False))
+    return dict(zip(study.variants, _COLOURS, strict=False))
 
 
-def render(figure: Figure) -> dict[str, bytes]:
-    """Gives the figure's files by suffix."""
-    rendered = {}
-    for suffix, metadata in _METADATA.items():
-        file = io.BytesIO()
-        figure.savefig(file, format=suffix, dpi=120, metadata=metadata)
-        figure.set_layout_engine("none")  # laying it out once is enough
-        rendered[suffix] = file.getvalue()
-    return rendered
-
-
-def curves(study: Study, axis: str) -> Figure:
+def _curves(study: Study, axis: str) -> Figure:
     """Draws a panel for each environment, against `frames` or `wall_seconds`."""
-    tasks, colour = study.tasks, colours(study)
+    tasks, colour = study.tasks, _colours(study)
     columns = len(tasks) if len(tasks) <= 3 else 2 if len(tasks) == 4 else 3 + (len(tasks) > 9)
     rows = math.ceil(len(tasks) / columns)
     legend = {variant: Line2D([], [], color=colour[variant], lw=2) for variant in study.variants}
-    marked: dict[str, int] = {}
+    markers: dict[str, Any] = collections.defaultdict(itertools.cycle(_REFERENCE_MARKERS).__next__)
     figure = Figure()
     for index, (task, entries) in enumerate(tasks.items()):
         panel = figure.add_subplot(
@@ -83,7 +105,7 @@ def curves(study: Study, axis: str) -> Figure:
             _draw_pool(panel, pool, axis, unit, colour[variant], study.pools)
         for reference in study.references_for(task) if axis == "frames" else []:
             label = f"{reference.name} ({reference.source})"
-            style = _reference_style(marked.setdefault(label, len(marked)))
+            style = {"color": _GREY, "ls": "--", "lw": 0.9, "ms": 5, **markers[label]}
             (legend[label],) = panel.plot(*np.transpose(reference.points), **style)
         if not any(entry.outcome.curve.scores.size for entry in entries):
             panel.text(0.5, 0.5, "missing", ha="center", color="#b42318", transform=panel.transAxes)
@@ -91,12 +113,12 @@ def curves(study: Study, axis: str) -> Figure:
         panel.set_xlim(left=0)
         if index % columns == 0:
             panel.set_ylabel(f"{study.rule.scores} score")
-    _finish(figure, legend, rows * (3.6, 3.0, 2.6, 2.1)[columns - 1])
+    _add_legend(figure, legend, rows * (3.6, 3.0, 2.6, 2.1)[columns - 1])
     return figure
 
 
-def aggregates(study: Study, comparison: Comparison) -> Figure:
-    names, colour = list(comparison.aggregates), colours(study)
+def _aggregates(study: Study, comparison: Comparison) -> Figure:
+    names, colour = list(comparison.aggregates), _colours(study)
     figure = Figure(figsize=(_WIDTH_INCHES, 0.9 + _row_inches(names) * len(names)))
     panels = figure.subplots(1, len(AGGREGATES), sharey=True, squeeze=False)[0]
     for panel, statistic in zip(panels, AGGREGATES, strict=True):
@@ -107,8 +129,8 @@ def aggregates(study: Study, comparison: Comparison) -> Figure:
     return figure
 
 
-def improvements(study: Study, comparison: Comparison) -> Figure:
-    pairs, colour = comparison.improvements, colours(study)
+def _improvements(study: Study, comparison: Comparison) -> Figure:
+    pairs, colour = comparison.improvements, _colours(study)
     names = [f"{ours} > {theirs}" for ours, theirs in pairs]
     figure = Figure(figsize=(_WIDTH_INCHES, 0.7 + _row_inches(names) * len(names)))
     panel = figure.add_subplot(xlim=(-0.01, 1.01), xlabel="probability of improvement")
@@ -118,30 +140,24 @@ def improvements(study: Study, comparison: Comparison) -> Figure:
     return figure
 
 
-def profiles(study: Study, comparison: Comparison) -> Figure:
-    figure, colour, legend = Figure(), colours(study), {}
+def _profiles(study: Study, comparison: Comparison) -> Figure:
+    figure, colour, legend = Figure(), _colours(study), {}
     panel = figure.add_subplot(ylim=(-0.02, 1.02), ylabel="share of runs above τ")
     panel.set_xlabel(f"human-normalised {study.rule.name} τ")
-    for name, (shares, interval) in comparison.profiles.items():
-        (legend[name],) = panel.step(
-            comparison.thresholds, shares, where="post", color=colour[name]
-        )
-        if interval is not None:
-            style: dict[str, Any] = {"color": colour[name], "alpha": 0.15, "lw": 0, "step": "post"}
-            panel.fill_between(comparison.thresholds, *interval, **style)
+    thresholds = comparison.thresholds
+    for name, (shares, low, high) in comparison.profiles.items():
+        (legend[name],) = panel.step(thresholds, shares, where="post", color=colour[name])
+        if low is not None:
+            panel.fill_between(
+                thresholds, low, high, step="post", color=colour[name], alpha=0.15, lw=0
+            )
     panel.margins(x=0)
-    _finish(figure, legend, 3.2)
+    _add_legend(figure, legend, 3.2)
     return figure
 
 
-def _reference_style(number: int) -> dict[str, Any]:
-    round_, shape = divmod(number, len(_MARKERS))
-    fill = ("white", _GREY, "#c4c9d1")[round_ % 3]
-    return {"color": _GREY, "ls": "--", "lw": 0.9, "marker": _MARKERS[shape], "ms": 5, "mfc": fill}
-
-
 def _label_axis(panel: Axes, entries: Sequence[Entry], axis: str) -> float:
-    """Gives the size of the axis's unit."""
+    """Labels the x axis, and gives its unit in frames or seconds."""
     panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     if axis == "frames":
         panel.set_xlabel("frames")
@@ -158,7 +174,7 @@ def _label_axis(panel: Axes, entries: Sequence[Entry], axis: str) -> float:
 def _draw_pool(
     panel: Axes, pool: Sequence[Entry], axis: str, unit: float, colour: str, pools: bool
 ) -> None:
-    mean = band(pool, axis) if pools else None
+    mean = mean_curve(pool, axis) if pools else None
     for entry in pool:
         curve = entry.outcome.curve
         style: dict[str, Any] = {"lw": 0.6, "alpha": 0.4} if mean else {"lw": 1.6}
@@ -167,17 +183,17 @@ def _draw_pool(
         marker = "o" if len(curve.scores) == 1 else None
         panel.plot(getattr(curve, axis) / unit, curve.scores, color=colour, marker=marker, **style)
     if mean:
-        panel.fill_between(mean.marks / unit, mean.low, mean.high, color=colour, alpha=0.13, lw=0)
-        panel.plot(mean.marks / unit, mean.mean, color=colour, lw=1.8, zorder=3)
+        panel.fill_between(mean.x / unit, mean.low, mean.high, color=colour, alpha=0.13, lw=0)
+        panel.plot(mean.x / unit, mean.mean, color=colour, lw=1.8, zorder=3)
 
 
 def _draw_intervals(
     panel: Axes, names: Sequence[str], estimates: Sequence[Estimate], shades: Sequence[str]
 ) -> None:
     panel.use_sticky_edges = False
-    for row, ((value, interval), colour) in enumerate(zip(estimates, shades, strict=True)):
-        if interval is not None:
-            panel.barh(row, interval[1] - interval[0], 0.55, interval[0], color=colour, alpha=0.55)
+    for row, ((value, low, high), colour) in enumerate(zip(estimates, shades, strict=True)):
+        if low is not None:
+            panel.barh(row, high - low, 0.55, low, color=colour, alpha=0.55)
         panel.plot([value, value], [row - 0.3, row + 0.3], color=colour, lw=2.5)
     panel.set_yticks(range(len(names)), [textwrap.fill(name, 40) for name in names])
     panel.set_ylim(len(names) - 0.4, -0.6)
@@ -191,8 +207,8 @@ def _row_inches(names: Sequence[str]) -> float:
     return 0.2 + 0.15 * max(len(textwrap.wrap(name, 40)) for name in names)
 
 
-def _finish(figure: Figure, legend: Mapping[str, Line2D], panels_inches: float) -> None:
-    """Puts the legend on top, in as many columns as fit."""
+def _add_legend(figure: Figure, legend: Mapping[str, Line2D], panels_inches: float) -> None:
+    """Puts the legend on top, in as many columns as fit, and sizes the figure to hold it."""
     labels = [textwrap.shorten(name, 130, placeholder=" ...") for name in legend]
     columns = max(min(135 // (max(map(len, labels)) + 8), len(labels)), 1)
     figure.legend(list(legend.values()), labels, loc="outside upper center", ncols=columns)

@@ -8,24 +8,14 @@ from pathlib import Path
 
 from volley.common import files
 from volley.common.errors import InputError, check_format, parsing
-from volley.launch.report import page
 
 FORMAT = 1
 PAGE = "report.html"
 
 _CHECKSUMS = ".report.json"
-# For a report without checksums: the files that come with each heading of its page.
-_FILES_BY_HEADING = {
-    "Learning curves by frames": ("tables.md", "tables.tex", "runs.csv", "curves.csv"),
-    "Scores by environment": ("scores.csv",),
-    "Human-normalised scores": ("aggregates.csv", "aggregates.png", "aggregates.pdf"),
-    "Performance profiles": ("profiles.csv", "profiles.png", "profiles.pdf"),
-    "Probability of improvement": ("improvement.csv", "improvement.png", "improvement.pdf"),
-    "Learning curves by wall time": tuple(
-        f"curves_{axis}.{suffix}" for axis in ("frames", "time") for suffix in ("png", "pdf")
-    ),
-}
-_FIRST_WORDS = {
+# Every file that a report can have, with its first bytes.
+_FILES = {
+    PAGE: b"",
     "tables.md": b"A run's score is its ",
     "tables.tex": rb"% \usepackage{booktabs}",
     "runs.csv": b"path,variant,env,protocol,seed,state,",
@@ -34,7 +24,19 @@ _FIRST_WORDS = {
     "aggregates.csv": b"variant,statistic,value,low,",
     "profiles.csv": b"variant,threshold,share_above,",
     "improvement.csv": b"variant,rival,probability,",
+} | {
+    f"{figure}.{suffix}": b""
+    for figure in ("curves_frames", "curves_time", "aggregates", "profiles", "improvement")
+    for suffix in ("png", "pdf")
 }
+# What a report's page must hold for the files with this stem to be that report's.
+_HEADINGS = {
+    "scores": b"<h2>Scores by environment</h2>",
+    "aggregates": b"<h2>Human-normalised scores</h2>",
+    "profiles": b"<h2>Performance profiles</h2>",
+    "improvement": b"<h2>Probability of improvement</h2>",
+}
+_GENERATOR_TAG = b'<meta name="generator" content="volley report'
 
 
 def replace_report(folder: Path, contents: Mapping[str, bytes]) -> None:
@@ -50,46 +52,36 @@ def replace_report(folder: Path, contents: Mapping[str, bytes]) -> None:
                 f"{folder} holds {name}, which is not as a report wrote it and would be lost. "
                 "Move it, or give another --out"
             )
-    new = {name: _checksum(data) for name, data in contents.items()}
-    _write_checksums(folder, earlier, new)  # both, in case this is cut short
+    _write_checksums(folder, earlier, contents)  # both, in case this is cut short
     for name, data in contents.items():
         with files.replacing(folder / name) as file:
             file.write(data)
-    for name in earlier.keys() - new.keys():
+    for name in earlier.keys() - contents.keys():
         (folder / name).unlink()  # it would pass for part of this report
-    _write_checksums(folder, new)
+    _write_checksums(folder, contents)
 
 
-def _earlier_report(folder: Path) -> dict[str, str]:
-    """Gives the checksum of each of its files that is unchanged."""
-    names = [PAGE, *(name for names in _FILES_BY_HEADING.values() for name in names)]
-    held = {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
-    checksums = {name: _checksum(data) for name, data in held.items()}
+def _earlier_report(folder: Path) -> dict[str, bytes]:
+    """Gives those of its files that are unchanged."""
+    held = {name: (folder / name).read_bytes() for name in _FILES if (folder / name).is_file()}
     path = folder / _CHECKSUMS
-    if not path.exists():
-        return {name: checksums[name] for name in _named_by_page(held)}
+    if not path.exists():  # 0.2.0 wrote no checksums
+        page = held.get(PAGE, b"")
+        return {name: data for name, data in held.items() if _belongs_to(page, name, data)}
     with parsing(path):
         stored = json.loads(path.read_bytes())
         check_format(path, stored["format"], FORMAT)
         written = set(map(tuple, stored["sha256"]))
-    return dict(checksums.items() & written)
+    return {name: data for name, data in held.items() if (name, _checksum(data)) in written}
 
 
-def _named_by_page(held: Mapping[str, bytes]) -> list[str]:
-    text = held.get(PAGE, b"").decode(errors="replace")
-    if page.SIGNATURE not in text:
-        return []
-    return [PAGE] + [
-        name
-        for heading, names in _FILES_BY_HEADING.items()
-        if f"<h2>{heading}</h2>" in text
-        for name in names
-        if name in held and held[name].startswith(_FIRST_WORDS.get(name, b""))
-    ]
+def _belongs_to(page: bytes, name: str, data: bytes) -> bool:
+    heading = _HEADINGS.get(Path(name).stem, b"")
+    return _GENERATOR_TAG in page and heading in page and data.startswith(_FILES[name])
 
 
-def _write_checksums(folder: Path, *reports: Mapping[str, str]) -> None:
-    pairs = [pair for report in reports for pair in report.items()]
+def _write_checksums(folder: Path, *reports: Mapping[str, bytes]) -> None:
+    pairs = [(name, _checksum(data)) for report in reports for name, data in report.items()]
     files.write_json(folder / _CHECKSUMS, {"format": FORMAT, "sha256": pairs})
 
 

@@ -1,24 +1,37 @@
-"""What a reader must know before trusting a report's numbers."""
+"""A report's title, and what a reader must know before trusting its numbers."""
 
 import collections
 from collections.abc import Iterator
 
 from volley.common import run_files
-from volley.envs.scores import SCORE_WINDOW_GAMES, human_normalized
+from volley.envs.scores import SCORE_WINDOW_GAMES, baselines
 from volley.launch.report.comparison import Comparison
 from volley.launch.report.scoring import short_count
-from volley.launch.report.study import Study, family, grouped
+from volley.launch.report.study import Study, family, grouped, started_by_family
+from volley.launch.report.tables import count
 from volley.launch.report.variants import budget_frames
 
+_MAX_NAMES_IN_TITLE = 4
 _FEW_RUNS = 5
 _LATE_ENOUGH = 0.9  # of a run's frames, for its last evaluation
 
 
-def terms(study: Study) -> str:
+def title(study: Study) -> str:
+    def listing(names: list[str], noun: str, separator: str) -> str:
+        is_long = len(names) > _MAX_NAMES_IN_TITLE or sum(map(len, names)) > 50
+        return count(len(names), noun) if is_long else separator.join(names)
+
+    envs = sorted({entry.task.split(", ")[0] for entry in study.entries})
+    subject = count(len(study.entries), "run")
+    if study.pools:
+        subject = listing(study.variants, "variant", " vs. ")
+    return f"{subject} on {listing(envs, 'environment', ', ')}"
+
+
+def conditions(study: Study) -> str:
     """Says which scores these are, and under which protocol and budget."""
-    begun = [entry for entry in study.entries if entry.run.settings and study.pools]
     sentences = [study.rule.describe()]
-    for name, entries in grouped(begun, lambda entry: family(entry.run)).items():
+    for name, entries in started_by_family(study).items() if study.pools else []:
         budgets = sorted({budget_frames(entry.run) for entry in entries})
         protocol = f"protocol {entries[0].protocol}, " if entries[0].protocol else ""
         name = name if name == "Atari" else entries[0].task
@@ -28,11 +41,11 @@ def terms(study: Study) -> str:
     return " ".join(sentences)
 
 
-def cautions(study: Study, comparison: Comparison | None) -> Iterator[str]:
+def caveats(study: Study, comparison: Comparison | None) -> Iterator[str]:
     yield from _about_runs(study)
     if comparison:
         yield from _about_comparison(study, comparison)
-    elif study.pools and any(human_normalized(e.run.env, 0) is not None for e in study.scored):
+    elif study.pools and any(entry.run.env in baselines() for entry in study.scored):
         yield "No game has a score from every variant, so there are no statistics over games."
     drawn = [each for task in study.tasks for each in study.references_for(task)]
     if drawn:
@@ -46,13 +59,12 @@ def cautions(study: Study, comparison: Comparison | None) -> Iterator[str]:
 
 
 def _about_runs(study: Study) -> Iterator[str]:
-    absences = collections.Counter(e.outcome.absence for e in study.entries if e.outcome.absence)
-    if absences:
-        causes = ", ".join(f"{cause}: {count}" for cause, count in absences.most_common())
-        yield f"No score for {absences.total()} of {len(study.entries)} runs ({causes})."
-    if "no training game" in absences and any(
-        e.run.written_at(run_files.EVALUATIONS) for e in study.entries
-    ):
+    missing = collections.Counter(filter(None, (e.outcome.why_missing for e in study.entries)))
+    if missing:
+        causes = ", ".join(f"{cause}: {runs}" for cause, runs in missing.most_common())
+        yield f"No score for {missing.total()} of {len(study.entries)} runs ({causes})."
+    has_evaluations = any(entry.run.written_at(run_files.EVALUATIONS) for entry in study.entries)
+    if "no training game" in missing and has_evaluations:
         yield "--scores=evaluation would use the evaluator's games."
     if early := sum(entry.outcome.is_early for entry in study.scored):
         yield (
@@ -86,7 +98,7 @@ def _about_comparison(study: Study, comparison: Comparison) -> Iterator[str]:
         yield f"The statistics over games leave out {games}, where some variant has no score."
     if absent := [variant for variant in study.variants if variant not in comparison.aggregates]:
         yield f"Without a score on any standard game, and so left out: {', '.join(absent)}."
-    counts = [count for each in comparison.run_counts.values() for count in each]
+    counts = [runs for each in comparison.run_counts.values() for runs in each]
     if any(max(each) == 1 for each in comparison.run_counts.values()):
         yield "A variant with one run of each game gets no interval."
     if min(counts) < _FEW_RUNS and max(counts) > 1:

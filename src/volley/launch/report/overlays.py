@@ -13,8 +13,7 @@ from volley.common.errors import InputError, unknown
 from volley.common.settings import LARGEST, parse_number
 from volley.envs.config import PROTOCOLS, identify
 
-MOST_BYTES = 16 * 2**20
-
+_MAX_BYTES = 16 * 2**20
 _PUBLISHED = Path(__file__).with_name("published_curves.csv")
 _PROTOCOLS = {"sticky_0.25": "sticky", "no_sticky": "classic"}
 _COLUMNS = {"agent": "variant", "game": "env", "score_mean": "score"}
@@ -29,7 +28,7 @@ class Reference(NamedTuple):
 
 
 def published(wanted: str) -> list[Reference]:
-    """Takes `all`, or parts of names with commas between."""
+    """Gives the published curves whose names hold one of the comma-separated words, or `all`."""
     references = read(_PUBLISHED)
     parts = [part.strip().lower() for part in wanted.split(",") if part.strip()]
     if parts == ["all"]:
@@ -63,9 +62,9 @@ def read(path: Path) -> list[Reference]:
 def _lines(path: Path) -> list[str]:
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise InputError(f"{path} is larger than {MOST_BYTES // 2**20} MiB")
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise InputError(f"{path} is larger than {_MAX_BYTES // 2**20} MiB")
         return data.decode("utf-8-sig").splitlines(keepends=True)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error

@@ -10,14 +10,14 @@ from volley.envs.scores import SCORE_WINDOW_GAMES
 from volley.launch.rundir import run_state
 from volley.launch.rundir.stored_runs import StoredRun
 
-_MOST_POINTS = 400
-# The weights evaluated for a mark are those of the first batch past it.
+_MAX_POINTS = 400
+# An evaluation that is due at N frames uses the weights of the first batch past N.
 _EVALUATION_SLACK = 1.02
 
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    """Which scores count. The fields are the flags."""
+    """How a run's score is computed. The fields are the command's flags."""
 
     scores: Literal["training", "evaluation"] = "training"
     pick: Literal["final", "best"] = "final"
@@ -42,7 +42,7 @@ class Rule:
         if self.pick == "best":
             when = f"at its highest up to {end}, which overstates what an agent can do"
         else:
-            when = f"at {'its last turn by ' if self.scores == 'evaluation' else ''}{end}"
+            when = f"at {'its last evaluation by ' if self.scores == 'evaluation' else ''}{end}"
         return f"A run's score is its {self.name}: the {self.average}, {when}."
 
 
@@ -52,7 +52,7 @@ class Curve(NamedTuple):
     scores: np.ndarray
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Outcome:
     state: str
     frames: int
@@ -60,7 +60,7 @@ class Outcome:
     has_rollovers: bool
     score: float | None = None
     score_frames: int | None = None
-    absence: str | None = None  # why there is no score
+    why_missing: str | None = None  # if there is no score
     is_early: bool = False  # scored where it reached its stop score, or its dataset ended
     goal_frames: int | None = None
     goal_seconds: float | None = None
@@ -76,44 +76,43 @@ def short_count(count: float) -> str:
 def outcome_of(run: StoredRun, rule: Rule) -> Outcome:
     state = run_state.state_of(run)
     summary = None if state.is_live else run.document(run_files.SUMMARY)
-    figures = summary or next(iter(run.recent_metrics(1)), {})
-    frames, budget_frames = int(figures.get("frames", 0)), run.settings.get("frames", 0)
-    is_early = state.name == "finished" and frames < (rule.frames or budget_frames) <= budget_frames
+    metrics = summary or next(iter(run.recent_metrics(1)), {})
+    frames, budget_frames = int(metrics.get("frames", 0)), run.settings.get("frames", 0)
+    is_finished = state.name == "finished"
+    is_early = is_finished and frames < (rule.frames or budget_frames) <= budget_frames
     end_frames = frames if is_early else rule.frames or frames
-    is_training = rule.scores == "training"
-    rows = np.array(list(run.games(run_files.EPISODES if is_training else run_files.EVALUATIONS)))
-    rows = rows.reshape(-1, 3)
-    if rule.frames:
-        rows = rows[rows[:, 0] <= rule.frames * (1 if is_training else _EVALUATION_SLACK)]
-    games = Curve(*rows.T)
-    if is_training:
+
+    games = _games(run, rule)
+    if rule.scores == "training":
         curve, is_full = _running_means(games, rule.window_frames)
     else:
         curve = _evaluation_means(games)
         is_full = np.ones(len(curve.scores), bool)
-    outcome = Outcome(state.name, frames, _thin(curve), bool(figures.get("score_rollovers")))
-    if (
-        rule.goal is not None
-        and (reached := np.flatnonzero(is_full & (curve.scores >= rule.goal))).size
-    ):
-        outcome = dataclasses.replace(
-            outcome,
-            goal_frames=int(curve.frames[reached[0]]),
-            goal_seconds=float(curve.wall_seconds[reached[0]]),
-        )
+    outcome = Outcome(state.name, frames, _downsample(curve), bool(metrics.get("score_rollovers")))
+    if rule.goal is not None and (reached := is_full & (curve.scores >= rule.goal)).any():
+        outcome.goal_frames = int(curve.frames[reached][0])
+        outcome.goal_seconds = float(curve.wall_seconds[reached][0])
 
-    if frames < end_frames or not (rule.frames or state.name == "finished"):
-        absence = "ended too soon" if state.name == "finished" else state.name
-        return dataclasses.replace(outcome, absence=absence)
-    candidates = _candidates(games, curve, is_full, rule, end_frames)
-    if not candidates:
-        return dataclasses.replace(outcome, absence=f"no {rule.scores} game")
-    if not np.isfinite(games.scores).all():
-        return dataclasses.replace(outcome, absence="a score is not finite")
-    score, at_frames = max(candidates)
-    return dataclasses.replace(
-        outcome, score=float(score), score_frames=int(at_frames), is_early=is_early
-    )
+    if frames < end_frames or not (rule.frames or is_finished):
+        outcome.why_missing = "ended too soon" if is_finished else state.name
+    elif not (candidates := _candidates(games, curve, is_full, rule, end_frames)):
+        outcome.why_missing = f"no {rule.scores} game"
+    elif not np.isfinite(games.scores).all():
+        outcome.why_missing = "a score is not finite"
+    else:
+        score, at_frames = max(candidates)
+        outcome.score, outcome.score_frames = float(score), int(at_frames)
+        outcome.is_early = is_early
+    return outcome
+
+
+def _games(run: StoredRun, rule: Rule) -> Curve:
+    is_training = rule.scores == "training"
+    name = run_files.EPISODES if is_training else run_files.EVALUATIONS
+    rows = np.array(list(run.games(name))).reshape(-1, 3)
+    if rule.frames:
+        rows = rows[rows[:, 0] <= rule.frames * (1 if is_training else _EVALUATION_SLACK)]
+    return Curve(*rows.T)
 
 
 def _candidates(
@@ -132,7 +131,7 @@ def _candidates(
 
 
 def _running_means(games: Curve, window_frames: int | None) -> tuple[Curve, np.ndarray]:
-    """Also marks the points whose window is full, so that a few lucky games count for nothing."""
+    """Also grid the points whose window is full, so that a few lucky games count for nothing."""
     ends = np.arange(1, len(games.scores) + 1)
     if window_frames:
         starts = np.searchsorted(games.frames, games.frames - window_frames, side="right")
@@ -144,14 +143,14 @@ def _running_means(games: Curve, window_frames: int | None) -> tuple[Curve, np.n
 
 
 def _evaluation_means(games: Curve) -> Curve:
-    frames, first, turn = np.unique(games.frames, return_index=True, return_inverse=True)
-    means = np.bincount(turn, games.scores) / np.bincount(turn)
+    frames, first, group = np.unique(games.frames, return_index=True, return_inverse=True)
+    means = np.bincount(group, games.scores) / np.bincount(group)
     return Curve(frames, games.wall_seconds[first], means)
 
 
-def _thin(curve: Curve) -> Curve:
-    if len(curve.frames) <= _MOST_POINTS:
+def _downsample(curve: Curve) -> Curve:
+    if len(curve.frames) <= _MAX_POINTS:
         return curve
-    marks = np.linspace(curve.frames[0], curve.frames[-1], _MOST_POINTS)
-    kept = np.unique(np.searchsorted(curve.frames, marks, side="right") - 1)
+    grid = np.linspace(curve.frames[0], curve.frames[-1], _MAX_POINTS)
+    kept = np.unique(np.searchsorted(curve.frames, grid, side="right") - 1)
     return Curve(*(column[kept] for column in curve))

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -17,12 +18,13 @@ from volley.launch.rundir.stored_runs import StoredRun
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
-_APART = "Report them apart, or draw them side by side with --curves_only."
-_OF_ONE_GAME = ("init_from", "dataset")
+_ADVICE = "Report them apart, or draw them side by side with --curves_only."
+_PER_GAME_SETTINGS = ("init_from", "dataset")
 
 
 class Entry(NamedTuple):
     run: StoredRun
+    short_path: str
     variant: str
     task: str  # the environment, with its protocol where a report has several
     protocol: str
@@ -34,19 +36,23 @@ class Study:
     entries: list[Entry]
     rule: Rule
     references: list[Reference]
-    pools: bool  # if not, every run is a variant of its own
+    pools: bool  # whether a variant's runs are averaged. If not, each run is its own variant
 
-    @property
+    @functools.cached_property
     def variants(self) -> list[str]:
         return list(dict.fromkeys(entry.variant for entry in self.entries))
 
-    @property
+    @functools.cached_property
     def tasks(self) -> dict[str, list[Entry]]:
         return dict(sorted(grouped(self.entries, lambda entry: entry.task).items()))
 
-    @property
+    @functools.cached_property
     def scored(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.outcome.score is not None]
+
+    @functools.cached_property
+    def scored_by_variant_and_task(self) -> dict[tuple[str, str], list[Entry]]:
+        return grouped(self.scored, lambda entry: (entry.variant, entry.task))
 
     def references_for(self, task: str) -> list[Reference]:
         """Gives those of the same protocol, cut to the frames that the runs span."""
@@ -67,15 +73,16 @@ class Study:
 def load(folders: Sequence[str], rule: Rule, references: list[Reference], pools: bool) -> Study:
     runs = stored_runs.find(folders)
     if pools:
-        _check_terms([run for run in runs if run.settings], rule)
+        _check_comparable([run for run in runs if run.settings], rule)
+    paths = stored_runs.short_paths([run.path for run in runs])
     tasks = _task_names(runs, with_protocol=not pools)
-    names = _variant_names(runs, tasks, pools)
+    names = _variant_names(runs, paths, tasks, pools)
     entries = [
-        Entry(run, name, task, protocol_of(run), outcome_of(run, rule))
-        for run, name, task in zip(runs, names, tasks, strict=True)
+        Entry(run, path, name, task, _protocol(run), outcome_of(run, rule))
+        for run, path, name, task in zip(runs, paths, names, tasks, strict=True)
     ]
     study = Study(entries, rule, references, pools)
-    _check_pools(study)
+    _check_variants(study)
     if rule.scores == "evaluation" and not any(r.written_at(run_files.EVALUATIONS) for r in runs):
         raise InputError("no run has evaluations.csv; train with --set=evaluator.every_frames=N")
     return study
@@ -93,8 +100,14 @@ def family(run: StoredRun) -> str:
     return "Atari" if run.env in GAMES else run.env
 
 
-def protocol_of(run: StoredRun) -> str:
-    """Names the terms of play, with every change that bears on scores."""
+def started_by_family(study: Study) -> dict[str, list[Entry]]:
+    """Leaves out the runs that a sweep has only planned, which have no settings yet."""
+    started = [entry for entry in study.entries if entry.run.settings]
+    return grouped(started, lambda entry: family(entry.run))
+
+
+def _protocol(run: StoredRun) -> str:
+    """Names the evaluation protocol, with every change to it that bears on scores."""
     if "env.protocol" not in run.settings:
         cap = run.settings.get("env.max_episode_frames", EnvConfig.max_episode_frames)
         return "" if cap == EnvConfig.max_episode_frames else f"max_episode_frames={cap}"
@@ -104,10 +117,10 @@ def protocol_of(run: StoredRun) -> str:
     return " ".join([config.protocol, *changes])
 
 
-def _check_terms(runs: Sequence[StoredRun], rule: Rule) -> None:
+def _check_comparable(runs: Sequence[StoredRun], rule: Rule) -> None:
     cut = "Compare them at a count of frames that all have reached, with --frames=N. "
     for group in grouped(runs, family).values():
-        _refuse_mix("protocols", group, lambda run: protocol_of(run) or "the default", "")
+        _refuse_mix("protocols", group, lambda run: _protocol(run) or "the default", "")
         if not rule.frames:
             _refuse_mix("budgets", group, lambda run: short_count(variants.budget_frames(run)), cut)
     if not rule.frames:
@@ -118,49 +131,47 @@ def _check_terms(runs: Sequence[StoredRun], rule: Rule) -> None:
 
 
 def _refuse_mix(
-    what: str, runs: Sequence[StoredRun], term: Callable[[StoredRun], str], advice: str
+    what: str, runs: Sequence[StoredRun], key: Callable[[StoredRun], str], advice: str
 ) -> None:
-    if len(kinds := grouped(runs, term)) > 1:
+    if len(kinds := grouped(runs, key)) > 1:
         lines = [
             f"  {kind}: {first.path}" + (f" and {len(rest)} more" if rest else "")
             for kind, (first, *rest) in kinds.items()
         ]
         heading = f"runs with different {what} cannot be pooled or compared:"
-        raise InputError("\n".join([heading, *lines, advice + _APART]))
+        raise InputError("\n".join([heading, *lines, advice + _ADVICE]))
 
 
-def _check_pools(study: Study) -> None:
-    for (variant, task), pool in grouped(study.scored, lambda e: (e.variant, e.task)).items():
+def _check_variants(study: Study) -> None:
+    """Refuses a variant whose runs repeat a seed, or differ in a hyperparameter."""
+    for (variant, task), pool in study.scored_by_variant_and_task.items():
         for seed, (first, *again) in grouped(pool, lambda entry: entry.run.seed).items():
             if again:
                 raise InputError(
                     f"{first.run.path} and {again[0].run.path} are both seed {seed} of {variant} "
-                    f"on {task}, and would count as independent runs. {_APART}"
+                    f"on {task}, and would count as independent runs. {_ADVICE}"
                 )
-        _refuse_recipes(f"{variant} on {task}", pool, ignored=())
+        _refuse_differences(f"{variant} on {task}", pool, ignored=())
     # The statistics pool a variant's games.
     for (variant, _), pool in grouped(study.scored, lambda e: (e.variant, family(e.run))).items():
-        _refuse_recipes(variant, pool if study.pools else [], ignored=_OF_ONE_GAME)
+        _refuse_differences(variant, pool if study.pools else [], ignored=_PER_GAME_SETTINGS)
 
 
-def _refuse_recipes(what: str, pool: Sequence[Entry], ignored: tuple[str, ...]) -> None:
-    keys = variants.differences([variants.recipe(entry.run) for entry in pool])
+def _refuse_differences(what: str, pool: Sequence[Entry], ignored: tuple[str, ...]) -> None:
+    keys = variants.differences([variants.hyperparameters(entry.run) for entry in pool])
     if keys := [key for key in keys if not key.startswith(ignored)]:
-        raise InputError(f"the runs of {what} differ in {keys[0]}. {_APART}")
+        raise InputError(f"the runs of {what} differ in {keys[0]}. {_ADVICE}")
 
 
 def _task_names(runs: Sequence[StoredRun], with_protocol: bool) -> list[str]:
-    short = {run.env: plugins.short_name(run.env) for run in runs}
-    is_clear = len(set(short.values())) == len(short)
-    names = [short[run.env] if is_clear else run.env for run in runs]
-    if not with_protocol:
-        return names
-    return [
-        ", ".join(filter(None, pair)) for pair in zip(names, map(protocol_of, runs), strict=True)
-    ]
+    names = variants.short_names([run.env for run in runs])
+    protocols = [_protocol(run) if with_protocol else "" for run in runs]
+    return [", ".join(filter(None, pair)) for pair in zip(names, protocols, strict=True)]
 
 
-def _variant_names(runs: Sequence[StoredRun], tasks: Sequence[str], pools: bool) -> list[str]:
+def _variant_names(
+    runs: Sequence[StoredRun], paths: Sequence[str], tasks: Sequence[str], pools: bool
+) -> list[str]:
     names = [run.variant or "" for run in runs]
     unnamed = [index for index, run in enumerate(runs) if not run.variant]
     for group in grouped(unnamed, lambda i: family(runs[i]) if pools else tasks[i]).values():
@@ -171,7 +182,6 @@ def _variant_names(runs: Sequence[StoredRun], tasks: Sequence[str], pools: bool)
         return names
     names = [f"{name}, seed {run.seed}" for name, run in zip(names, runs, strict=True)]
     uses = collections.Counter(zip(names, tasks, strict=True))
-    paths = stored_runs.short_paths([run.path for run in runs])
     return [
         name if uses[name, task] == 1 else f"{name} ({path})"
         for name, task, path in zip(names, tasks, paths, strict=True)

@@ -2,20 +2,37 @@
 
 import datetime
 import math
+from typing import NamedTuple
 
 from volley.launch.report import variants
 from volley.launch.report.comparison import AGGREGATES, Cell, Comparison, cell
 from volley.launch.report.estimates import Estimate
-from volley.launch.report.markup import Table
-from volley.launch.report.study import Entry, Study, family, grouped
-from volley.launch.rundir import stored_runs
+from volley.launch.report.study import Entry, Study, started_by_family
 from volley.launch.system.display import format_score
 
 _INTERVALS = "Brackets hold 95% stratified bootstrap intervals."
 _NEGLIGIBLE_SHARE = 1e-9  # of a mean. Rounding gives equal scores such a deviation
 
 
-def scores(study: Study) -> Table:
+class Table(NamedTuple):
+    title: str
+    caption: str
+    headings: list[str]
+    rows: list[list[str]]
+    text_columns: int = 1  # the rest are numbers
+
+
+def results(study: Study, comparison: Comparison | None) -> dict[str, Table]:
+    """Gives the tables that this study has, each under the name of its CSV file and figure."""
+    tables = {"scores": _scores(study)} if study.pools else {}
+    if comparison:
+        tables["aggregates"] = _aggregates(comparison)
+        if comparison.improvements:
+            tables["improvement"] = _improvements(comparison)
+    return tables | {"runs": _runs(study)}
+
+
+def _scores(study: Study) -> Table:
     rows = []
     for task, entries in study.tasks.items():
         cells = [cell(entries, variant) for variant in study.variants]
@@ -28,7 +45,7 @@ def scores(study: Study) -> Table:
     return Table("Scores by environment", caption, ["Environment", *study.variants], rows)
 
 
-def aggregates(comparison: Comparison) -> Table:
+def _aggregates(comparison: Comparison) -> Table:
     values = [abs(e.value) for each in comparison.aggregates.values() for e in each.values()]
     decimals = min(max(2 - math.floor(math.log10(max(values) or 1)), 2), 4)
     rows = [
@@ -44,7 +61,7 @@ def aggregates(comparison: Comparison) -> Table:
     return Table("Human-normalised scores", caption, ["Variant", *AGGREGATES, "Runs"], rows)
 
 
-def improvements(comparison: Comparison) -> Table:
+def _improvements(comparison: Comparison) -> Table:
     rows = [[*pair, _estimate(each, 2)] for pair, each in comparison.improvements.items()]
     caption = (
         "The chance that a run of X beats a run of Y on a random game, by however little. "
@@ -53,29 +70,26 @@ def improvements(comparison: Comparison) -> Table:
     return Table("Probability of improvement", caption, ["X", "Y", "P(X > Y)"], rows, 2)
 
 
-def runs(study: Study) -> Table:
+def _runs(study: Study) -> Table:
     headings = ["Run", "Variant", "Environment", "State", "Seed", "Frames", "Score"]
     if study.rule.goal is not None:
         headings += [f"Frames to {study.rule.goal:g}", f"Time to {study.rule.goal:g}"]
-    paths = stored_runs.short_paths([entry.run.path for entry in study.entries])
-    rows = [[path, *_run(e)][: len(headings)] for path, e in zip(paths, study.entries, strict=True)]
+    rows = [_run(entry)[: len(headings)] for entry in study.entries]
     return Table("Runs", f"Every run, with its {study.rule.name}.", headings, rows, 4)
 
 
 def settings(study: Study) -> list[Table]:
     """Gives the settings in which variants differ, since a name holds only some."""
     tables = []
-    begun = [entry for entry in study.entries if entry.run.settings]
-    for name, entries in grouped(begun, lambda entry: family(entry.run)).items():
-        recipes = {entry.variant: variants.recipe(entry.run) for entry in entries}
+    for name, entries in started_by_family(study).items():
+        columns = {entry.variant: variants.hyperparameters(entry.run) for entry in entries}
         rows = [
-            [key, *(_setting(each, key) for each in recipes.values())]
-            for key in variants.differences(list(recipes.values()))
+            [key, *(_setting(each, key) for each in columns.values())]
+            for key in variants.differences(list(columns.values()))
         ]
         if rows:
-            tables.append(
-                Table(f"How the variants differ on {name}", "", ["Setting", *recipes], rows)
-            )
+            title = f"How the variants differ on {name}"
+            tables.append(Table(title, "", ["Setting", *columns], rows))
     return tables
 
 
@@ -83,14 +97,14 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def _setting(recipe: variants.Settings, key: str) -> str:
-    value = variants.value_of(recipe, key)
-    return "" if value is None and key not in recipe else variants.show(value)
+def _setting(settings: variants.Settings, key: str) -> str:
+    value = variants.value_of(settings, key)
+    return "" if value is None and key not in settings else variants.show(value)
 
 
 def _run(entry: Entry) -> list[str]:
     outcome = entry.outcome
-    score = "missing" if outcome.absence == outcome.state else f"missing: {outcome.absence}"
+    score = "missing" if outcome.why_missing == outcome.state else f"missing: {outcome.why_missing}"
     if outcome.score is not None:
         score = _score(outcome.score, 2) + " †" * outcome.is_early
     goal = ["not reached", ""]
@@ -98,25 +112,23 @@ def _run(entry: Entry) -> list[str]:
         time = datetime.timedelta(seconds=round(outcome.goal_seconds))
         goal = [f"{outcome.goal_frames:,}", str(time)]
     seed, frames = str(entry.run.seed), f"{outcome.frames:,}"
-    return [entry.variant, entry.task, outcome.state, seed, frames, score, *goal]
+    return [entry.short_path, entry.variant, entry.task, outcome.state, seed, frames, score, *goal]
 
 
 def _cell(cell: Cell, decimals: int) -> str:
     if cell.mean is None:
         return f"missing (0 of {cell.planned_runs})" if cell.planned_runs else "missing"
     text = _score(cell.mean, decimals)
-    if cell.deviation is not None:
-        is_negligible = cell.deviation < _NEGLIGIBLE_SHARE * abs(cell.mean)
-        text += f" ± {_score(0 if is_negligible else cell.deviation, decimals)}"
-    planned = f" of {cell.planned_runs}" if len(cell.scores) < cell.planned_runs else ""
-    return f"{text} ({len(cell.scores)}{planned})" + " †" * cell.has_early_run
+    if cell.std is not None:
+        is_negligible = cell.std < _NEGLIGIBLE_SHARE * abs(cell.mean)
+        text += f" ± {_score(0 if is_negligible else cell.std, decimals)}"
+    planned = f" of {cell.planned_runs}" if cell.runs < cell.planned_runs else ""
+    return f"{text} ({cell.runs}{planned})" + " †" * cell.has_early_run
 
 
 def _estimate(estimate: Estimate, decimals: int) -> str:
-    text = _number(float(estimate.value), decimals)
-    if estimate.interval is None:
-        return text
-    return f"{text} [{', '.join(_number(end, decimals) for end in estimate.interval)}]"
+    value, *interval = (_number(each, decimals) for each in estimate if each is not None)
+    return f"{value} [{', '.join(interval)}]" if interval else value
 
 
 def _score(score: float, decimals: int) -> str:

@@ -16,22 +16,22 @@ from volley.launch.rundir.stored_runs import StoredRun
 Settings = Mapping[str, Any]
 
 _PLACEMENT = ("learner.", "actors.", "evaluator.", "checkpoint.", "launcher.")
-_NO_RECIPE = ("seed", "env.name", "stop_at_score")
+_NOT_HYPERPARAMETERS = ("seed", "env.name", "stop_at_score")
 # Screens are bounded, and no wrapper of Gymnasium's is around them.
-_IDLE_ON_ATARI = ("agent.normalize_observations", "env.keep_statistics", "env.largest_bound")
-_TELLING_FIRST = ("agent.name", "preset", "agent.network")
+_UNUSED_ON_ATARI = ("agent.normalize_observations", "env.keep_statistics", "env.largest_bound")
+_LISTED_FIRST = ("agent.name", "preset", "agent.network")
 
 
-def recipe(run: StoredRun) -> dict[str, Any]:
+def hyperparameters(run: StoredRun) -> dict[str, Any]:
     """Gives the settings that bear on what is learned."""
-    idle = (*_NO_RECIPE, *(_IDLE_ON_ATARI if run.env in GAMES else ()))
+    ignored = (*_NOT_HYPERPARAMETERS, *(_UNUSED_ON_ATARI if run.env in GAMES else ()))
     settings = run.settings | ({"frames": budget_frames(run)} if run.settings else {})
     if (settings.get("agent.padding"), settings.get("env.screen_size")) == ("cover", 84):
         settings["agent.padding"] = "valid"  # which misses no pixel at this size
     return {
         key: value
         for key, value in settings.items()
-        if key == "learner.precision" or not (key in idle or key.startswith(_PLACEMENT))
+        if key == "learner.precision" or not (key in ignored or key.startswith(_PLACEMENT))
     }
 
 
@@ -55,18 +55,14 @@ def value_of(settings: Settings, key: str) -> Any:
 
 
 def differences(group: Sequence[Settings]) -> list[str]:
-    keys = dict.fromkeys([*_TELLING_FIRST, *(key for settings in group for key in settings)])
+    keys = dict.fromkeys([*_LISTED_FIRST, *(key for settings in group for key in settings)])
     return [key for key in keys if len({value_of(settings, key) for settings in group}) > 1]
 
 
 def names(runs: Sequence[StoredRun], ignored: Sequence[str] = ()) -> list[str]:
     """Names each run by its agent, and by as few settings as tell that agent's variants apart."""
-    recipes = [{k: v for k, v in recipe(run).items() if k not in ignored} for run in runs]
-    agents = [run.settings["agent.name"] for run in runs]
-    short = {agent: plugins.short_name(agent) for agent in agents}
-    if len(set(short.values())) == len(short):
-        agents = [short[agent] for agent in agents]
-    found = _refine(agents, recipes)
+    settings = [{k: v for k, v in hyperparameters(r).items() if k not in ignored} for r in runs]
+    found = _disambiguate(short_names([run.settings["agent.name"] for run in runs]), settings)
     # The same seed again is a comparison of placements, such as the number of actors.
     trials = collections.Counter((n, run.env, run.seed) for n, run in zip(found, runs, strict=True))
     repeated = {name for (name, _, _), count in trials.items() if count > 1}
@@ -74,7 +70,13 @@ def names(runs: Sequence[StoredRun], ignored: Sequence[str] = ()) -> list[str]:
         {k: v for k, v in run.settings.items() if name in repeated and k.startswith(_PLACEMENT)}
         for name, run in zip(found, runs, strict=True)
     ]
-    return _refine(found, placements)
+    return _disambiguate(found, placements)
+
+
+def short_names(full_names: list[str]) -> list[str]:
+    """Drops the file or module from each name, unless two would then be the same."""
+    short = list(map(plugins.short_name, full_names))
+    return short if len(set(short)) == len(set(full_names)) else full_names
 
 
 def show(value: Any) -> str:
@@ -85,24 +87,24 @@ def show(value: Any) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def _refine(stems: Sequence[str], settings: Sequence[Settings]) -> list[str]:
+def _disambiguate(stems: Sequence[str], settings: Sequence[Settings]) -> list[str]:
     """Adds to each name the settings that split the runs that share it."""
-    telling: dict[str, list[str]] = {}
+    splitting: dict[str, list[str]] = {}
     for stem in set(stems):
         group = [each for name, each in zip(stems, settings, strict=True) if name == stem]
-        keys = telling[stem] = []
+        keys = splitting[stem] = []
         for key in differences(group):
-            if _kinds(group, [*keys, key]) > _kinds(group, keys):
+            if _count_distinct(group, [*keys, key]) > _count_distinct(group, keys):
                 keys.append(key)
     return [
-        " ".join([stem, *(_mention(key, value_of(each, key)) for key in telling[stem])])
+        " ".join([stem, *(_label(key, value_of(each, key)) for key in splitting[stem])])
         for stem, each in zip(stems, settings, strict=True)
     ]
 
 
-def _kinds(group: Sequence[Settings], keys: Sequence[str]) -> int:
+def _count_distinct(group: Sequence[Settings], keys: Sequence[str]) -> int:
     return len({tuple(value_of(settings, key) for key in keys) for settings in group})
 
 
-def _mention(key: str, value: Any) -> str:
+def _label(key: str, value: Any) -> str:
     return show(value) if key == "preset" else f"{key.removeprefix('agent.')}={show(value)}"

@@ -1,70 +1,91 @@
-"""Makes a report's files, and puts them in its folder."""
+"""Renders a report's files: the page, Markdown and LaTeX from `templates/`, and the CSV files."""
 
+import base64
+import importlib.metadata
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
-import matplotlib.style
+import jinja2
 
-from volley.launch.report import figures, markup, notes, page, sheets, tables
+from volley.launch.report import csv_files, estimates, figures, notes, tables
 from volley.launch.report.comparison import Comparison, compare
 from volley.launch.report.folder import PAGE, replace_report
 from volley.launch.report.study import Study
 
+_LATEX_ESCAPES = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        **{character: f"{{{character}}}" for character in "[]*"},  # after \\ they are options
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "†": r"\dag{}",
+        "\N{MINUS SIGN}": "$-$",
+    }
+)
+
 
 def write(study: Study, folder: Path) -> None:
-    """Replaces an earlier report there, and nothing else."""
+    """Writes the report into `folder`, where it replaces an earlier report and nothing else."""
     comparison = compare(study)
-    images = _images(study, comparison)
-    svgs = {name: formats.pop("svg") for name, formats in images.items()}
-    texts = {PAGE: page.render(study, comparison, svgs), **texts_of(study, comparison)}
+    images, svgs = figures.render(study, comparison)
+    texts = text_files(study, comparison, svgs)
     contents = {name: text.encode(errors="replace") for name, text in texts.items()}
-    for name, formats in images.items():
-        contents |= {f"{name}.{suffix}": data for suffix, data in formats.items()}
-    replace_report(folder, contents)
-    print(notes.terms(study), *notes.cautions(study, comparison), sep="\n")
+    replace_report(folder, contents | images)
+    print(notes.conditions(study), *notes.caveats(study, comparison), sep="\n")
     print(f"Wrote {folder / PAGE}, with tables and figures beside it.")
 
 
-def texts_of(study: Study, comparison: Comparison | None) -> dict[str, str]:
-    """Gives the CSV, Markdown and LaTeX files by name."""
-    rows = {"runs": sheets.runs(study), "curves": sheets.curves(study)}
-    shown = []
-    if study.pools:
-        rows["scores"] = sheets.scores(study)
-        shown.append(tables.scores(study))
-    if comparison:
-        rows |= {
-            "aggregates": sheets.aggregates(comparison),
-            "profiles": sheets.profiles(comparison),
-        }
-        shown.append(tables.aggregates(comparison))
-    if comparison and comparison.improvements:
-        rows["improvement"] = sheets.improvements(comparison)
-        shown.append(tables.improvements(comparison))
-    if study.rule.goal is not None or not study.pools:
-        shown.append(tables.runs(study))
-    terms, cautions = notes.terms(study), list(notes.cautions(study, comparison))
-    markdown = [*map(markup.markdown_text, [terms, *cautions]), *map(markup.as_markdown, shown)]
-    # A table that is pasted into a paper takes its terms along.
-    latex = [
-        "\n".join(f"% {' '.join(line.split())}" for line in [r"\usepackage{booktabs}", *cautions]),
-        *(markup.as_latex(table._replace(caption=f"{table.caption} {terms}")) for table in shown),
-    ]
-    return {
-        "tables.md": "\n\n".join(markdown) + "\n",
-        "tables.tex": "\n\n".join(latex) + "\n",
-        **{f"{name}.csv": markup.as_csv(each) for name, each in rows.items()},
+def text_files(
+    study: Study, comparison: Comparison | None, svgs: Mapping[str, bytes]
+) -> dict[str, str]:
+    """Gives the HTML, Markdown, LaTeX and CSV files by name. The page embeds `svgs`."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=jinja2.select_autoescape(["html.jinja"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"markdown": _markdown, "latex": _latex, "latex_number": _latex_number}
+    results = tables.results(study, comparison)
+    lists_runs = study.rule.goal is not None or not study.pools
+    context = {
+        "study": study,
+        "comparison": comparison,
+        "title": notes.title(study),
+        "conditions": notes.conditions(study),
+        "caveats": list(notes.caveats(study, comparison)),
+        "tables": results,
+        "paper_tables": [table for name, table in results.items() if name != "runs" or lists_runs],
+        "settings_tables": tables.settings(study) if study.pools else [],
+        "svgs": {name: base64.b64encode(svg).decode() for name, svg in svgs.items()},
+        "resamples": estimates.RESAMPLES,
+        "version": importlib.metadata.version("volley-rl"),
     }
+    names = (PAGE, "tables.md", "tables.tex")
+    rendered = {name: templates.get_template(f"{name}.jinja").render(context) for name in names}
+    return rendered | csv_files.render(study, comparison)
 
 
-def _images(study: Study, comparison: Comparison | None) -> dict[str, dict[str, bytes]]:
-    with matplotlib.style.context(["default", figures.STYLE]):
-        drawn = {
-            "curves_frames": figures.curves(study, "frames"),
-            "curves_time": figures.curves(study, "wall_seconds"),
-        }
-        if comparison:
-            drawn["aggregates"] = figures.aggregates(study, comparison)
-            drawn["profiles"] = figures.profiles(study, comparison)
-        if comparison and comparison.improvements:
-            drawn["improvement"] = figures.improvements(study, comparison)
-        return {name: figures.render(figure) for name, figure in drawn.items()}
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.split()))
+
+
+def _latex(text: str) -> str:
+    return " ".join(text.split()).translate(_LATEX_ESCAPES)
+
+
+def _latex_number(text: str) -> str:
+    """Also writes an exponent, as in 2e-06, as a power of ten."""
+
+    def power(match: re.Match) -> str:
+        return rf"$\times 10^{{{'-' if match[1] else ''}{int(match[2])}}}$"
+
+    return re.sub(r"(?<=\d)e(?:(\$-\$)|\+)(\d+)", power, _latex(text))

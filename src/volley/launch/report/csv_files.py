@@ -1,0 +1,96 @@
+"""A report's numbers, unrounded, as CSV files. A missing value is an empty cell."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from volley.envs.scores import human_normalized
+from volley.launch.report.comparison import Comparison, cell, mean_curve
+from volley.launch.report.study import Study
+from volley.launch.report.variants import budget_frames
+
+Rows = Iterator[Sequence[object]]
+
+
+def render(study: Study, comparison: Comparison | None) -> dict[str, str]:
+    """Gives each file's text by its name."""
+    rows = {"runs.csv": _runs(study), "curves.csv": _curves(study)}
+    if study.pools:
+        rows["scores.csv"] = _scores(study)
+    if comparison:
+        rows |= {"aggregates.csv": _aggregates(comparison), "profiles.csv": _profiles(comparison)}
+        if comparison.improvements:
+            rows["improvement.csv"] = _improvements(comparison)
+    texts = {}
+    for name, each in rows.items():
+        text = io.StringIO()
+        csv.writer(text).writerows(map(_cell, row) for row in each)
+        texts[name] = text.getvalue()
+    return texts
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value  # so that a spreadsheet shows it as text
+
+
+def _runs(study: Study) -> Rows:
+    yield (
+        *("path", "variant", "env", "protocol", "seed", "state", "frames", "budget_frames"),
+        *("score_kind", "score", "human_normalized", "score_frames", "missing"),
+        *("goal_frames", "goal_seconds"),
+    )
+    for run, path, variant, _, protocol, outcome in study.entries:
+        yield (
+            *(path, variant, run.env, protocol, run.seed, outcome.state, outcome.frames),
+            *(budget_frames(run) if run.settings else None, study.rule.name, outcome.score),
+            *(human_normalized(run.env, outcome.score), outcome.score_frames, outcome.why_missing),
+            *(outcome.goal_frames, outcome.goal_seconds),
+        )
+
+
+def _scores(study: Study) -> Rows:
+    yield "variant", "env", "score_kind", "mean", "std", "human_normalized", "runs", "planned_runs"
+    for entries in study.tasks.values():
+        env = entries[0].run.env
+        for variant in study.variants:
+            each = cell(entries, variant)
+            yield (
+                *(variant, env, study.rule.name, each.mean, each.std),
+                *(human_normalized(env, each.mean), each.runs, each.planned_runs),
+            )
+
+
+def _curves(study: Study) -> Rows:
+    yield "variant", "env", "protocol", "frames", "score", "score_min", "score_max", "runs"
+    for (variant, _), pool in study.scored_by_variant_and_task.items():
+        run = pool[0].run
+        protocol = pool[0].protocol if "env.protocol" in run.settings else ""
+        if curve := mean_curve(pool, "frames"):
+            for point in zip(*curve, strict=True):
+                yield variant, run.env, protocol, *point, len(pool)
+
+
+def _aggregates(comparison: Comparison) -> Rows:
+    yield "variant", "statistic", "value", "low", "high", "games", "runs"
+    for variant, statistics in comparison.aggregates.items():
+        sizes = len(comparison.games), sum(comparison.run_counts[variant])
+        for name, estimate in statistics.items():
+            yield variant, name.lower().replace(" ", "_"), *estimate, *sizes
+
+
+def _profiles(comparison: Comparison) -> Rows:
+    yield "variant", "threshold", "share_above", "low", "high"
+    for variant, estimate in comparison.profiles.items():
+        for point in np.broadcast(comparison.thresholds, *estimate):
+            yield variant, *point
+
+
+def _improvements(comparison: Comparison) -> Rows:
+    yield "variant", "rival", "probability", "low", "high"
+    for pair, estimate in comparison.improvements.items():
+        yield *pair, *estimate
