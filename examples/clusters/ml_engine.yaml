@@ -12,4 +12,4 @@ trainingInput:
 # What such a file lacks.
 vertex:
   project: my-project
-  image: us-central1-docker.pkg.dev/my-project/volley/volley:0.2.0
+  image: us-central1-docker.pkg.dev/my-project/volley/volley:0.3.0

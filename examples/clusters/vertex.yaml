@@ -2,7 +2,7 @@ vertex:
   project: my-project
   region: us-central1
   job_dir: gs://my-bucket/runs # each run gets a new folder here, unless --run_dir names one
-  image: us-central1-docker.pkg.dev/my-project/volley/volley:0.2.0 # from the Dockerfile
+  image: us-central1-docker.pkg.dev/my-project/volley/volley:0.3.0 # from the Dockerfile
   timeout_hours: 24
 
 learner:

@@ -35,8 +35,8 @@ class JobService:
     """It takes Google's names on one host, whose commands get a login to it from `env`.
 
     `faults` has, by call, what goes wrong with its next requests: an HTTP status, or
-    "unanswered" (done, but the line breaks), or "late" (the line breaks, and it is done with the
-    next one).
+    "unanswered" (done, but the connection breaks), or "late" (the connection breaks, and it is
+    done with the next one).
     """
 
     def __init__(self, host, folder):
@@ -74,7 +74,7 @@ class JobService:
         self._server.server_close()
 
     def answer(self, method, target, authorization, body):
-        """Gives a status and a document, or None to break the line."""
+        """Gives a status and a document, or None to break the connection."""
         url = urllib.parse.urlsplit(target)
         name, _, verb = url.path.removeprefix("/v1/").partition(":")
         if url.path == "/token":
@@ -158,7 +158,7 @@ class Replicas:
 
     A container sees `buckets` as /gcs, and nothing of the site's `home`. A replica's name stands
     for a virtual address, as a Kubernetes service's does. That forwards one port, and hides who
-    has called.
+    has connected.
     """
 
     def __init__(self, site):
@@ -248,7 +248,7 @@ class Replicas:
         return (self._site.folder / f"{host.name}-container.log").read_text()
 
 
-def _obey():
+def _execute_input():
     """Runs each line of input as Python, so that many tests share one import of Google's client."""
     import contextlib
     import io
@@ -258,7 +258,7 @@ def _obey():
     from volley.launch.cli.commands import job
     from volley.launch.launchers.vertex import service
 
-    service.PAUSES_SECONDS = (0, 0)
+    service.RETRY = service.RETRY.with_delay(initial=0.01, maximum=0.05)
     names = {"os": os, "service": service, "job": lambda *a: job.run(job.COMMAND.parse(a))}
     for line in sys.stdin:
         output = io.StringIO()
@@ -271,4 +271,4 @@ def _obey():
 
 
 if __name__ == "__main__":
-    _obey()
+    _execute_input()

@@ -110,6 +110,10 @@ def test_a_replica_refuses_a_foreign_cluster_spec(read, spec):
         ("machine_type: g2-standard-24, accelerator: gpu, accelerator_count: 2", "NVIDIA_L4"),
         ("machine_type: cloud-tpu, accelerator: tpu-v3, accelerator_count: 8", "TPU_V3"),
         ("machine_type: z9-standard-4", None),
+        (
+            "machine_type: n1-standard-128, accelerator: t4",
+            "NVIDIA_TESLA_T4",
+        ),  # left to the API
     ],
 )
 def test_accelerators_get_the_services_names(read, learner, accelerator):
@@ -144,11 +148,12 @@ def test_each_pool_gets_a_disk_that_its_machine_takes_and_blackwell_a_warning(
     ("text", "message"),
     [
         ("", "needs learner.machine_type"),
-        ("learner: {machine_type: n1-standard-2}", "Did you mean 'n1-standard-"),
-        ("learner: {machine_type: standard_gpu}", "unknown learner.machine_type"),
-        (f"learner: {{{N1}, accelerator: gpu}}", "NVIDIA_TESLA_T4 (accelerator_count 1 or 2 or 4)"),
-        (f"learner: {{{N1}, accelerator: t4, accelerator_count: 3}}", "not 3 of 't4'"),
-        ("learner: {machine_type: n1-standard-32, accelerator: v100}", "count 4 or 8"),
+        ("learner: {machine_type: standard_gpu}", "learner.machine_type must be such as"),
+        (f"learner: {{{N1}, accelerator: gpu}}", "NVIDIA_TESLA_T4 or NVIDIA_TESLA_V100, not 'gpu'"),
+        (f"learner: {{{N1}, accelerator: a100}}", "not 'a100'"),
+        ("learner: {machine_type: a2-highgpu-2g, accelerator: gpu}", "must be 2, not 1"),
+        ("learner: {machine_type: ct5lp-hightpu-4t, accelerator: tpu}", "must be 4, not 1"),
+        ("learner: {machine_type: cloud-tpu, accelerator: v2}", "must be TPU_V2 or TPU_V3"),
         ("learner: {machine_type: e2-standard-4, accelerator: t4}", "must be left out"),
         ("learner: {machine_type: a2-highgpu-2g}", "must be NVIDIA_TESLA_A100"),
         (f"learner: {{{N1}, hosts: [a]}}", "leave learner.hosts out"),
@@ -241,6 +246,9 @@ def test_a_training_input_is_mapped_with_notices(read, capsys):
 
 
 def test_every_legacy_machine_becomes_one_that_the_service_has(read):
+    # From Google's table: by the GPU's type and their count, the most cores that they serve.
+    max_cores = {"T4": {1: 16, 2: 32, 4: 96}, "V100": {1: 8, 2: 16, 4: 32, 8: 96}}
+    offered = r"n1-(standard-(4|8|16|32)|highmem-8|highcpu-(16|32))"
     gpus = "standard_gpu complex_model_m_gpu complex_model_l_gpu standard_p100 complex_model_m_p100"
     gpus += " standard_v100 large_model_v100 complex_model_m_v100 complex_model_l_v100"
     plain = "standard large_model complex_model_s complex_model_m complex_model_l"
@@ -248,6 +256,11 @@ def test_every_legacy_machine_becomes_one_that_the_service_has(read):
         text = f"trainingInput: {{masterType: {name}, workerType: {name}, workerCount: 2}}"
         specs = [pool["machineSpec"] for pool in pools_of(read(VERTEX + text))]
         assert ["acceleratorType" in spec for spec in specs] == [name in gpus.split()] * 2
+        for spec in specs:
+            assert re.fullmatch(offered, spec["machineType"])
+            if gpu := spec.get("acceleratorType", "").removeprefix("NVIDIA_TESLA_"):
+                cores = int(spec["machineType"].split("-")[-1])
+                assert cores <= max_cores[gpu][spec["acceleratorCount"]]
 
 
 @pytest.mark.parametrize(

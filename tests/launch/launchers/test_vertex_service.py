@@ -81,7 +81,7 @@ def test_the_service_gets_the_job_as_a_dry_run_prints_it(fake):
 
 def test_the_client_knows_every_accelerator_in_the_table(fake):
     known = fake.run("print(*service.aiplatform_v1.AcceleratorType.__members__)").split()
-    assert {name for offers in machines.MACHINES.values() for name in offers} <= set(known)
+    assert {name for offers in machines.ACCELERATORS.values() for name in offers} <= set(known)
     job = job_of("a", **{"learner.machine_type": "z9-highgpu-1g", "learner.accelerator": "z9000"})
     assert re.match("InputError: Google's client refuses the job.*Z9000", fake.submit(job))
 
@@ -95,7 +95,7 @@ def test_the_client_knows_every_accelerator_in_the_table(fake):
         ({"list": [503, "unanswered"]}, 1),
     ],
 )
-def test_passing_faults_leave_one_job(fake, faults, creates):
+def test_transient_faults_leave_one_job(fake, faults, creates):
     fake.faults = faults
     assert fake.submit(job_of("a")).endswith(f"\n{FIRST}")
     assert (list(fake.jobs), fake.calls.count("create")) == ([FIRST], creates)
@@ -114,13 +114,21 @@ def test_a_request_that_comes_through_after_its_retry_is_cancelled(fake):
         ({"create": [400]}, 1, "^InputError: Vertex AI refuses.*made-up fault 400"),
         ({"list": [403]}, 0, "^InputError: Vertex AI refuses.*made-up fault 403"),
         ({"token": [400]}, 0, "^InputError: cannot log in.*invalid_grant.*gcloud auth"),
-        ({"create": [503] * 3}, 3, "may exist all the same.*RunError: giving up.*fault 503"),
     ],
 )
 def test_lasting_faults_are_explained(fake, faults, creates, message):
     fake.faults = faults
     assert re.search(message, fake.submit(job_of("a")), re.DOTALL)
     assert (fake.jobs, fake.calls.count("create")) == ({}, creates)
+
+
+def test_retries_end_at_their_timeout(fake):
+    fake.faults = {"create": [503] * 10_000}
+    fake.run("usual = service.RETRY; service.RETRY = usual.with_timeout(2)")
+    answer = fake.submit(job_of("a"))
+    fake.run("service.RETRY = usual")
+    assert re.search("may exist all the same.*RunError: giving up.*fault 503", answer, re.DOTALL)
+    assert fake.jobs == {}
 
 
 def test_a_wrong_region_and_a_missing_project_or_login_send_nothing(fake):

@@ -15,10 +15,10 @@ from volley.launch.supervisor.launch_spec import LaunchSpec
 
 RUN_LABEL, LAUNCH_LABEL = "volley_run", "volley_launch"
 
-_MOST_NAME_CHARACTERS = 128
+_MAX_NAME_CHARACTERS = 128
 # The service repeats the spec in CLUSTER_SPEC, beside each replica's name, and Linux starts no
 # program with a variable of more than 128 KiB.
-_MOST_SPEC_BYTES = 120_000
+_MAX_SPEC_BYTES = 120_000
 _REPLICA_NAME_BYTES = 50
 
 
@@ -38,23 +38,20 @@ def build(launch_spec: LaunchSpec, **sources: str | None) -> dict[str, Any]:
     # An address's hash fits a label, and lets the launcher find the run's other jobs.
     run = "r" + hashlib.sha256(buckets.url(directory).encode()).hexdigest()[:32]
     return {
-        "displayName": f"volley-{directory.name}"[:_MOST_NAME_CHARACTERS],
+        "displayName": f"volley-{directory.name}"[:_MAX_NAME_CHARACTERS],
         "labels": {**settings.labels, RUN_LABEL: run, LAUNCH_LABEL: launch_spec.launch_id},
-        "jobSpec": _spec(
-            dataclasses.replace(launch_spec, cluster=pools.allotted(launch_spec.cluster))
-        ),
+        "jobSpec": _job_spec(launch_spec),
     }
 
 
-def _spec(launch_spec: LaunchSpec) -> dict[str, Any]:
+def _job_spec(launch_spec: LaunchSpec) -> dict[str, Any]:
+    launch_spec = dataclasses.replace(launch_spec, cluster=pools.checked(launch_spec.cluster))
     settings = launch_spec.cluster.vertex
     primary, *others = pools.pools(launch_spec.cluster)
-    specs = [
-        _pool(primary, launch_spec),
-        *(_pool(pool, launch_spec.for_others()) for pool in others),
-    ]
+    pool_specs = [_pool_spec(primary, launch_spec)]
+    pool_specs += [_pool_spec(pool, launch_spec.for_others()) for pool in others]
     spec = {
-        "workerPoolSpecs": specs,
+        "workerPoolSpecs": pool_specs,
         "baseOutputDirectory": {"outputUriPrefix": buckets.url(Path(launch_spec.run_dir or ""))},
         "scheduling": {
             "timeout": f"{round(settings.timeout_hours * 3600)}s",
@@ -64,18 +61,19 @@ def _spec(launch_spec: LaunchSpec) -> dict[str, Any]:
         **({"network": settings.network} if settings.network else {}),
     }
     size_bytes = len(json.dumps(spec)) + _REPLICA_NAME_BYTES * sum(len(p.replicas) for p in others)
-    if size_bytes > _MOST_SPEC_BYTES:
+    if size_bytes > _MAX_SPEC_BYTES:
         raise InputError(
-            f"the job's description takes {size_bytes:,} bytes, and {_MOST_SPEC_BYTES:,} fit. "
+            f"the job's description takes {size_bytes:,} bytes, and {_MAX_SPEC_BYTES:,} fit. "
             "Install large plug-ins in the image, and here"
         )
     return spec
 
 
-def _pool(pool: pools.Pool, launch_spec: LaunchSpec) -> dict[str, Any]:
+def _pool_spec(pool: pools.Pool, launch_spec: LaunchSpec) -> dict[str, Any]:
     cluster, group = launch_spec.cluster, launch_spec.cluster.groups[pool.kind]
     machine = machines.machine_spec(pool.kind, group)
-    if machines.has_blackwell(machine):  # no refusal, since the image may hold another build
+    # No refusal, since the image may hold another build.
+    if machines.BLACKWELL.fullmatch(machine.get("acceleratorType", "")):
         print(
             f"Warning: {group.machine_type} has Blackwell GPUs, on which the TensorFlow of "
             "Volley's Dockerfile is expected to fail. The image needs a build for CUDA 12.8.",

@@ -1,4 +1,4 @@
-"""Which roles each of a job's machines runs. The launcher and the containers both ask here."""
+"""Which roles each of a job's machines runs. The launcher and the containers both use this."""
 
 import dataclasses
 from typing import NamedTuple
@@ -31,7 +31,7 @@ def pools(cluster: Cluster) -> list[Pool]:
     return found
 
 
-def allotted(cluster: Cluster) -> Cluster:
+def checked(cluster: Cluster) -> Cluster:
     """Refuses what the service cannot place, and fills in what follows from it."""
     learner, actor = cluster.learner, cluster.actor
     if not learner.machine_type:

@@ -3,12 +3,11 @@
 import contextlib
 import json
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import google.auth
-from google.api_core import exceptions
+from google.api_core import exceptions, retry
 from google.auth import exceptions as auth_exceptions
 from google.cloud import aiplatform_v1
 from google.cloud.aiplatform.constants.base import SUPPORTED_REGIONS
@@ -17,17 +16,22 @@ from google.protobuf import json_format
 from volley.common.errors import InputError, RunError, unknown
 from volley.launch.launchers.vertex.custom_job import LAUNCH_LABEL, RUN_LABEL
 
-PAUSES_SECONDS = (1.0, 2.0, 4.0, 8.0, 16.0)
-
 _CALL_SECONDS = 60
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _ENDED = ("SUCCEEDED", "PARTIALLY_SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED")
-# The errors of `requests` are OSErrors.
-_PASSING = (
+# Google's own list lacks 502, 504 and a read that times out. The errors of `requests` are OSErrors.
+_TRANSIENT = (
     exceptions.ServerError,
     exceptions.TooManyRequests,
     auth_exceptions.TransportError,
     OSError,
+)
+
+RETRY = retry.Retry(
+    retry.if_exception_type(*_TRANSIENT),
+    maximum=16,
+    timeout=1.5 * _CALL_SECONDS,  # so that a request that got no answer is tried again too
+    on_error=lambda error: _warn(f"A request to Vertex AI failed: {error}"),
 )
 
 Job = dict[str, Any]  # a CustomJob in its JSON form
@@ -46,7 +50,7 @@ class JobService:
         if region not in SUPPORTED_REGIONS:
             raise unknown("region", region, SUPPORTED_REGIONS)
         self._region = region
-        with _explained():
+        with _user_errors():
             credentials, self._project = google.auth.default(scopes=_SCOPES)
         self._client = aiplatform_v1.JobServiceClient(
             credentials=credentials,
@@ -71,7 +75,7 @@ class JobService:
 
         def find_or_create() -> Job:
             nonlocal requests_sent
-            if found := self._earlier_tries(parent, job["labels"]):
+            if found := self._jobs_of_launch(parent, job["labels"]):
                 return found[0]
             requests_sent += 1
             return self._call("create", parent=parent, custom_job=message)
@@ -79,9 +83,9 @@ class JobService:
         try:
             name = _retried(find_or_create)["name"]
             if requests_sent > 1:  # one that was given up may have come through since
-                for twin in _retried(lambda: self._earlier_tries(parent, job["labels"])):
-                    if twin["name"] != name:
-                        self.cancel(twin["name"])
+                for duplicate in _retried(lambda: self._jobs_of_launch(parent, job["labels"])):
+                    if duplicate["name"] != name:
+                        self.cancel(duplicate["name"])
         except (RunError, KeyboardInterrupt):
             if requests_sent:
                 _warn(f"A job named {job['displayName']} may exist all the same, in {parent}.")
@@ -106,8 +110,8 @@ class JobService:
         method = getattr(self._client, f"{verb}_custom_job")
         return _to_json(method(**request, timeout=_CALL_SECONDS))
 
-    def _earlier_tries(self, parent: str, labels: Mapping[str, str]) -> list[Job]:
-        """Gives this launch's jobs. A bucket has no locks, so another's live job is refused."""
+    def _jobs_of_launch(self, parent: str, labels: Mapping[str, str]) -> list[Job]:
+        """A bucket has no locks, so this also refuses a run that has another launch's live job."""
         request = {"parent": parent, "filter": f"labels.{RUN_LABEL}={labels[RUN_LABEL]}"}
         jobs = list(map(_to_json, self._client.list_custom_jobs(request, timeout=_CALL_SECONDS)))
         own = [job for job in jobs if job["labels"].get(LAUNCH_LABEL) == labels[LAUNCH_LABEL]]
@@ -121,21 +125,16 @@ def _to_json(job: Any) -> Job:
 
 
 def _retried(call: Callable[[], Any]) -> Any:
-    with _explained():
-        for seconds in PAUSES_SECONDS:
-            try:
-                return call()
-            except _PASSING as error:
-                _warn(f"Trying Vertex AI again in {seconds:g} s: {error}")
-                time.sleep(seconds)
-        return call()
+    with _user_errors():
+        return RETRY(call)()
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _user_errors() -> Iterator[None]:
+    """Turns the client's exceptions into messages."""
     try:
         yield
-    except _PASSING as error:
+    except (exceptions.RetryError, *_TRANSIENT) as error:
         raise RunError(f"giving up on Vertex AI: {error}") from error
     except (auth_exceptions.GoogleAuthError, exceptions.Unauthorized) as error:
         raise InputError(
