@@ -102,12 +102,12 @@ def _group(name: str, old: dict[str, Any], notices: list[str]) -> dict[str, Any]
             f"{name}Type cloud_tpu has no counterpart. Give learner.machine_type and "
             "learner.accelerator a TPU, and leave the workers out"
         )
-    asked = typed, gpu, gpus
+    requested = typed, gpu, gpus
     if gpu in _RETIRED_GPUS:
         gpu, gpus = _T4, min(gpus, 4)
     if name != "master" and gpus > 1:  # such a role can use one
         machine, gpus = "n1-standard-8" if machine.startswith("n1-") else machine, 1
-    if (machine, gpu, gpus) != asked:
+    if (machine, gpu, gpus) != requested:
         notices.append(f"{name}Type {typed} becomes {machine}{f' with {gpus} {gpu}' * bool(gpu)}.")
     if name == "evaluator" and count > 1:
         notices.append(f"evaluatorCount {count} becomes 1: a run has one evaluator.")

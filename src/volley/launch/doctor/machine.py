@@ -7,11 +7,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from volley.launch.doctor.finding import Finding
+from volley.launch.doctor import Finding
 from volley.launch.system import control_groups, cores
 
-_LITTLE_MEMORY_BYTES = 2e9
-_LITTLE_DISK_BYTES = 1e9
+_LOW_MEMORY_BYTES = 2e9
+_LOW_DISK_BYTES = 1e9
 
 
 def findings(root: Path = Path("/")) -> Iterator[Finding]:
@@ -41,8 +41,8 @@ def _cores(root: Path) -> Finding:
 def _memory(root: Path) -> Finding:
     present, allowed = control_groups.present_bytes(), control_groups.allowed_bytes(root)
     detail = f"{allowed / 1e9:.1f} GB allowed of {present / 1e9:.1f} GB"
-    if allowed < _LITTLE_MEMORY_BYTES:
-        fix = "allow 2 GB and a replay's share, with the container's --memory or Slurm's --mem"
+    if allowed < _LOW_MEMORY_BYTES:
+        fix = "allow 2 GB plus the replay buffer, with the container's --memory or Slurm's --mem"
         return Finding("memory", "warning", detail, fix)
     return Finding("memory", "ok", detail)
 
@@ -53,6 +53,6 @@ def _disk() -> Finding:
     fix = "give --run_dir a folder that you can write to, with some gigabytes free"
     if not os.access(".", os.W_OK):
         return Finding("disk", "warning", "the current folder cannot be written to", fix)
-    if free_bytes < _LITTLE_DISK_BYTES:
+    if free_bytes < _LOW_DISK_BYTES:
         return Finding("disk", "warning", detail, fix)
     return Finding("disk", "ok", detail)

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from volley.launch.doctor.finding import REINSTALL, Finding
+from volley.launch.doctor import Finding
 from volley.launch.system import runtime, signals
 
+_REINSTALL = "in Volley's folder, in a new virtual environment: pip install -c constraints.txt ."
 _DISTRIBUTION = "volley-rl"
 _SHOWN = (_DISTRIBUTION, "tensorflow", "dm-reverb", "numpy", "ale-py", "gymnasium")
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
@@ -45,11 +46,11 @@ def main(descriptor: int, names: Sequence[str]) -> None:
 
 def _packages() -> Finding:
     if unmet := list(_unmet_requirements(_DISTRIBUTION)):
-        return Finding("packages", "failure", "; ".join(unmet), REINSTALL)
+        return Finding("packages", "failure", "; ".join(unmet), _REINSTALL)
     for module in ("numpy", "tree", "av", "psutil", "rich.progress", "yaml", "absl.flags"):
         importlib.import_module(module)
     if unmet := list(_unmet_requirements("tensorflow")):
-        return Finding("packages", "warning", "; ".join(unmet), REINSTALL)
+        return Finding("packages", "warning", "; ".join(unmet), _REINSTALL)
     versions = [f"{name} {importlib.metadata.version(name)}" for name in _SHOWN]
     return Finding("packages", "ok", ", ".join(versions))
 
@@ -174,17 +175,17 @@ def gpu_fix(has_driver: bool, root: Path = Path("/")) -> str | None:
 
 
 PROBES = {
-    "packages": Probe(_packages, REINSTALL),
-    "extras": Probe(_extras, REINSTALL),
-    "roms": Probe(_roms, f"unset ALE_ROMS_DIR if it is set; otherwise, {REINSTALL}"),
+    "packages": Probe(_packages, _REINSTALL),
+    "extras": Probe(_extras, _REINSTALL),
+    "roms": Probe(_roms, f"unset ALE_ROMS_DIR if it is set; otherwise, {_REINSTALL}"),
     "tensorflow": Probe(
         _tensorflow,
-        f"after an illegal instruction, use a processor with AVX; otherwise, {REINSTALL}",
+        f"after an illegal instruction, use a processor with AVX; otherwise, {_REINSTALL}",
     ),
     "reverb": Probe(
         _reverb,
         "if libpython is not found, install it or put its folder on LD_LIBRARY_PATH; if nothing "
-        f"answers, bring the loopback up; otherwise, {REINSTALL}",
+        f"answers, bring the loopback up; otherwise, {_REINSTALL}",
         needs="tensorflow",
     ),
     "devices": Probe(_devices, "check nvidia-smi, or set learner.device=cpu", needs="tensorflow"),

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from volley.launch.doctor.finding import Finding
+from volley.launch.doctor import Finding
 
 _PACKAGES = """
-    absl ale_py av cloudpickle gast google grpc gymnasium h5py keras matplotlib ml_dtypes mujoco
-    numpy onnx packaging portpicker psutil pyarrow ray reverb rich six tensorboard tensorflow
+    absl ale_py av cloudpickle gast google grpc gymnasium h5py jinja2 keras matplotlib ml_dtypes
+    mujoco numpy onnx packaging portpicker psutil pyarrow ray reverb rich six tensorboard tensorflow
     termcolor tf2onnx tree typing_extensions volley wrapt yaml
 """
 _VOLLEY = Path(__file__).resolve().parents[2] / "__init__.py"

@@ -1,4 +1,4 @@
-"""Reads from the roles' shares of time what holds a run back, and which setting would ease it."""
+"""Finds a run's bottleneck from the roles' shares of time, and the setting that would ease it."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

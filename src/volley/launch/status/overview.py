@@ -1,4 +1,4 @@
-"""`volley status`."""
+"""Gathers each run's status from its files, as the object that `--json` prints."""
 
 import collections
 import dataclasses
@@ -15,7 +15,7 @@ from volley.launch.rundir.stored_runs import StoredRun
 from volley.launch.status import bottleneck, text
 
 _RECENT_LINES = 12  # a minute, by default
-_FIGURES = "frames steps episodes learner_steps wall_seconds frames_per_second mean_score"
+_SUMMARY_FIELDS = "frames steps episodes learner_steps wall_seconds frames_per_second mean_score"
 
 Line = Mapping[str, float]
 
@@ -47,7 +47,7 @@ def _status_of(run: StoredRun) -> dict[str, Any]:
     lines = run.recent_metrics(_RECENT_LINES) if is_readable else []
     last = lines[-1] if lines else {}
     # A resume removes the summary only once its learner is up.
-    figures = (is_readable and not state.is_live and run.document(run_files.SUMMARY)) or last
+    summary = (is_readable and not state.is_live and run.document(run_files.SUMMARY)) or last
     means = {
         name: statistics.fmean(line[name] for line in lines if name in line)
         for name in sorted({name for line in lines for name in line})
@@ -69,7 +69,7 @@ def _status_of(run: StoredRun) -> dict[str, Any]:
         "protocol": settings.get("env.protocol"),
         "seed": run.seed if run.env else None,
         "budget_frames": settings.get("frames"),
-        **{name: _finite(figures.get(name)) for name in _FIGURES.split()},
+        **{name: _finite(summary.get(name)) for name in _SUMMARY_FIELDS.split()},
         "checkpoint_frames": run_state.checkpoint_frames(run) if is_readable else None,
         "recent_frames_per_second": rate,
         "recent_updates_per_second": _recent_rate(lines, "learner_steps"),
@@ -102,14 +102,8 @@ def _recent_rate(lines: Sequence[Line], counter: str) -> float | None:
 
 
 def _replay_fill(line: Line, settings: Mapping[str, Any]) -> float | None:
-    capacity_windows = settings.get("agent.replay_steps", 0) // settings.get(
-        "agent.stride_steps", 1
-    )
-    return (
-        line["replay_size"] / capacity_windows
-        if capacity_windows and "replay_size" in line
-        else None
-    )
+    capacity = settings.get("agent.replay_steps", 0) // settings.get("agent.stride_steps", 1)
+    return line["replay_size"] / capacity if capacity and "replay_size" in line else None
 
 
 def _finite(number: float | None) -> float | None:

@@ -53,7 +53,7 @@ def _facts(status: Status) -> Iterator[tuple[str, str]]:
     if status["table_unrolls"] is not None:
         tables = f"{status['table_unrolls']:.0f} unrolls waiting"
         if status["replay_size"] is not None:
-            tables += f"; {status['replay_size']:,.0f} windows in the replay"
+            tables += f"; {status['replay_size']:,.0f} windows in the replay buffer"
         if status["replay_fill"] is not None:
             tables += f" ({status['replay_fill']:.0%} full)"
         yield "Tables", tables

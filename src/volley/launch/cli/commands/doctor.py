@@ -4,12 +4,12 @@ from volley.launch.cli import flags
 
 COMMAND = flags.Command(
     "doctor",
-    "Check this installation and machine, and say how to mend what fails.",
+    "Check this installation and machine, and say how to fix what fails.",
     {"json": "print one JSON object"},
 )
 
 
 def run(parsed: flags.Parsed) -> None:
-    from volley.launch.doctor.checks import examine
+    from volley.launch.doctor.checks import run_checks
 
-    examine(as_json=parsed["json"])
+    run_checks(as_json=parsed["json"])
