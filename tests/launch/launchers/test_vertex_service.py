@@ -190,7 +190,7 @@ def test_the_submitted_commands_train_through_restarts_and_resume_in_a_second_jo
     job, run = submit(*site.training("impala")[1:])
     site.run = Run(replicas.buckets / run.removeprefix("gs://"))
     early = replicas.start(job, pool=1, index=1)
-    wait_for(lambda: "Calling the chief" in replicas.log(site.right))
+    wait_for(lambda: "Connecting to the chief" in replicas.log(site.right))
     primary, late = replicas.start(job, pool=0), replicas.start(job, pool=1, index=0)
     wait_for(lambda: primary.poll() is not None or site.run.saved_frames, seconds=300)
     assert primary.poll() is None, replicas.log(site.head)

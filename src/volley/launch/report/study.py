@@ -84,7 +84,9 @@ def load(folders: Sequence[str], rule: Rule, references: list[Reference], pools:
     study = Study(entries, rule, references, pools)
     _check_variants(study)
     if rule.scores == "evaluation" and not any(r.written_at(run_files.EVALUATIONS) for r in runs):
-        raise InputError("no run has evaluations.csv; train with --set=evaluator.every_frames=N")
+        raise InputError(
+            f"no run has {run_files.EVALUATIONS}; train with --set=evaluator.every_frames=N"
+        )
     return study
 
 

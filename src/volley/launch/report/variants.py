@@ -10,7 +10,6 @@ from volley.common.errors import InputError
 from volley.envs.config import GAMES
 from volley.launch.config.older_configs import ADDED_SETTINGS
 from volley.launch.report.scoring import short_count
-from volley.launch.rundir import run_state
 from volley.launch.rundir.stored_runs import StoredRun
 
 Settings = Mapping[str, Any]
@@ -37,7 +36,7 @@ def hyperparameters(run: StoredRun) -> dict[str, Any]:
 
 def budget_frames(run: StoredRun) -> int:
     """Gives the budget, or the frames trained where a resume by 0.2.0 has set it below those."""
-    settings, trained_frames = run.settings, run_state.checkpoint_frames(run) or 0
+    settings, trained_frames = run.settings, run.checkpoint_frames() or 0
     with contextlib.suppress(InputError, TypeError, KeyError):  # it may be damaged, or missing
         trained_frames = max(trained_frames, run.document(run_files.SUMMARY)["frames"])
     if "agent.unroll_steps" not in settings or "agent.envs" not in settings:

@@ -70,7 +70,7 @@ def _status_of(run: StoredRun) -> dict[str, Any]:
         "seed": run.seed if run.env else None,
         "budget_frames": settings.get("frames"),
         **{name: _finite(summary.get(name)) for name in _SUMMARY_FIELDS.split()},
-        "checkpoint_frames": run_state.checkpoint_frames(run) if is_readable else None,
+        "checkpoint_frames": run.checkpoint_frames() if is_readable else None,
         "recent_frames_per_second": rate,
         "recent_updates_per_second": _recent_rate(lines, "learner_steps"),
         "seconds_left": seconds_left,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from volley.common import plugins
+from volley.common import plugins, run_files
 from volley.envs.scores import SCORE_WINDOW_GAMES
 from volley.launch.rundir.stored_runs import short_paths
 from volley.launch.system.display import format_score
@@ -68,7 +68,7 @@ def _facts(status: Status) -> Iterator[tuple[str, str]]:
     for role in status["roles"]:
         yield f"{role['role']} {role['index']}", _health(role)
     if status["state"] in ("dead", "stalled"):
-        yield "Logs", f"{status['path']}/logs"
+        yield "Logs", f"{status['path']}/{run_files.LOGS}"
     if status["state"] in ("dead", "stopped", "damaged") and status["agent"]:
         yield "To resume", f"volley train --run_dir={shlex.quote(status['path'])}"
 
