@@ -4,6 +4,7 @@ import tensorflow as tf
 import tree
 
 from tests.support.agents import configure, make_agent, play_batch, update_context
+from volley.agents.base.q_learning import epsilon_schedule
 from volley.rl.core import variables
 from volley.rl.core.agent import PRIORITY, ActContext
 from volley.rl.core.step import Step, leap
@@ -17,8 +18,12 @@ def act_context(slots, frames=10**9, is_evaluation=False):
 def test_each_environment_has_its_own_rung_of_the_epsilon_ladder():
     agent = make_agent(configure("Shortcut", agent="apex", agent__envs=8))
     ladder = [0.4, 0.16, 0.064, 0.0256, 0.01024, 0.004096, 0.001638, 0.000655]
-    np.testing.assert_allclose(agent.epsilon(act_context(range(8))), ladder, rtol=1e-3)
-    np.testing.assert_allclose(agent.epsilon(act_context([6, 7])), ladder[6:], rtol=1e-3)
+    np.testing.assert_allclose(
+        epsilon_schedule(agent.config, agent.spec, act_context(range(8))), ladder, rtol=1e-3
+    )
+    np.testing.assert_allclose(
+        epsilon_schedule(agent.config, agent.spec, act_context([6, 7])), ladder[6:], rtol=1e-3
+    )
 
     slots = np.repeat(np.int32([0, 1]), 20_000)
     step = Step(tf.zeros_like(slots), (), (), np.ones(len(slots), bool), (), (), (), ())
@@ -29,9 +34,14 @@ def test_each_environment_has_its_own_rung_of_the_epsilon_ladder():
 
 def test_epsilon_falls_once_learning_has_begun():
     agent = make_agent(configure("pong", agent="dqn", preset="published"))
-    shares = [agent.epsilon(act_context([0], frames)) for frames in (0, 200_000, 2_200_000, 10**7)]
+    shares = [
+        epsilon_schedule(agent.config, agent.spec, act_context([0], frames))
+        for frames in (0, 200_000, 2_200_000, 10**7)
+    ]
     np.testing.assert_allclose(shares, [1, 1, 0.55, 0.1], rtol=1e-5)
-    assert agent.epsilon(act_context([0], 0, is_evaluation=True)) == 0.05
+    assert (
+        epsilon_schedule(agent.config, agent.spec, act_context([0], 0, is_evaluation=True)) == 0.05
+    )
 
 
 @pytest.mark.parametrize(
@@ -117,7 +127,7 @@ def test_burn_in_and_the_gaps_between_episodes_add_nothing_to_loss_or_priority()
 def test_a_sequences_priority_mixes_its_largest_and_its_mean_error():
     agent = make_agent(configure("Shortcut", agent="r2d2"))
     errors, is_real = tf.constant([[1.0], [-4.0], [99.0]]), tf.constant([[1.0], [1.0], [0.0]])
-    assert agent._mixed(errors, is_real).numpy() == pytest.approx(0.9 * 4 + 0.1 * 2.5)
+    assert agent._sequence_priority(errors, is_real).numpy() == pytest.approx(0.9 * 4 + 0.1 * 2.5)
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ from tests.support.exports import export
 from tests.support.runs import sets
 from volley import policies
 from volley.agents import AGENTS
+from volley.agents.base.reward_scale import RewardScale
 from volley.rl.core import variables
 from volley.rl.core.agent import ActContext
 from volley.rl.core.step import Step
 from volley.rl.losses.value import signed_parabolic
-from volley.rl.networks.reward_scale import RewardScale
 
 LEARNERS = [name for name in AGENTS if name != "bc"]
 FAMILIES = ["ppo", "impala", "pqn", "dqn", "qr_dqn", "r2d2", "sac"]

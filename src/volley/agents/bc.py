@@ -6,7 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 import tree
 
-from volley.agents.base.configs import ReplayConfig
+from volley.agents.base.configs import Hyperparameters, ReplayConfig
 from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
@@ -18,8 +18,8 @@ from volley.rl.networks import layers
 from volley.rl.networks.base import Network
 from volley.rl.networks.distributions import Categorical, Gaussian
 
-# Without a floor, the loss on a teacher that never wavers would have no minimum.
-_LEAST_LOG_DEVIATION = -4.0
+# Without a floor, the loss on a deterministic expert would have no minimum.
+_MIN_LOG_DEVIATION = -4.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ class BcConfig(ReplayConfig):
         super().check(spec)
 
 
-class Imitation(NamedTuple):
+class BcOutput(NamedTuple):
     policy: Categorical | Gaussian
     features: tf.Tensor
     state: Nest
@@ -48,36 +48,37 @@ class BcNetwork(Network):
         if actions.is_continuous(spec.action):
             self.deviation_head = layers.Dense(width, gain=0.01)
 
-    def __call__(self, observation: Nest, is_first: tf.Tensor, state: Nest) -> Imitation:
+    def __call__(self, observation: Nest, is_first: tf.Tensor, state: Nest) -> BcOutput:
         features, state = self.features(observation, is_first, state)
         outputs = self.policy_head(features)
         if self.deviation_head is None:
-            return Imitation(Categorical(outputs), features, state)
-        above_floor = tf.nn.softplus(self.deviation_head(features) - _LEAST_LOG_DEVIATION)
-        return Imitation(Gaussian(outputs, _LEAST_LOG_DEVIATION + above_floor), features, state)
-
-
-_FAST = {"unroll_steps": 16, "minibatch_size": 128, "samples_per_insert": 1}
-# The batch size and the rate of d3rlpy's algos/qlearning/bc.py.
-_PUBLISHED = _FAST | {
-    "minibatch_size": 100,
-    "network": "nature",
-    "padding": "valid",
-    "centre_images": False,
-    "normalize_observations": False,
-    "layer_norm": False,
-    "optimizer": "adam",
-    "final_rate_share": 1.0,
-    "warmup_updates": 0,
-    "adam_beta2": 0.999,
-    "max_gradient_norm": 1e9,
-}
+            return BcOutput(Categorical(outputs), features, state)
+        above_floor = tf.nn.softplus(self.deviation_head(features) - _MIN_LOG_DEVIATION)
+        return BcOutput(Gaussian(outputs, _MIN_LOG_DEVIATION + above_floor), features, state)
 
 
 class Bc(NetworkAgent):
     Config = BcConfig
-    PRESETS = {"fast": _FAST, "published": _PUBLISHED}
-    OUTSIDE_ATARI = {"fast": {"warmup_steps": 1000, "samples_per_insert": 8}}
+    HYPERPARAMETERS = Hyperparameters(
+        fast={"unroll_steps": 16, "minibatch_size": 128, "samples_per_insert": 1},
+        fast_outside_atari={"warmup_steps": 1000, "samples_per_insert": 8},
+        # The batch size and the learning rate of d3rlpy's algos/qlearning/bc.py.
+        published={
+            "unroll_steps": 16,
+            "samples_per_insert": 1,
+            "minibatch_size": 100,
+            "network": "nature",
+            "padding": "valid",
+            "centre_images": False,
+            "normalize_observations": False,
+            "layer_norm": False,
+            "optimizer": "adam",
+            "final_rate_share": 1.0,
+            "warmup_updates": 0,
+            "adam_beta2": 0.999,
+            "max_gradient_norm": 1e9,
+        },
+    )
     config: BcConfig
     network: BcNetwork
 
@@ -94,12 +95,12 @@ class Bc(NetworkAgent):
         start = tree.map_structure(lambda rows: rows[0], minibatch.steps)
         policy, features, _ = self.network(start.observation, start.is_first, ())
         if isinstance(policy, Gaussian):
-            shown = actions.to_unit(self.spec.action, start.action)
-            terms = {"squared_error": tf.reduce_mean(tf.square(policy.mean - shown), -1)}
+            recorded = actions.to_unit(self.spec.action, start.action)
+            terms = {"squared_error": tf.reduce_mean(tf.square(policy.mean - recorded), -1)}
         else:
-            shown = actions.to_index(self.spec.action, start.action)
-            terms = {"accuracy": tf.cast(policy.mode() == shown, tf.float32)}
-        terms["policy_loss"] = -minibatch.importance * policy.log_probability(shown)
+            recorded = actions.to_index(self.spec.action, start.action)
+            terms = {"accuracy": tf.cast(policy.mode() == recorded, tf.float32)}
+        terms["policy_loss"] = -minibatch.importance * policy.log_probability(recorded)
         terms["entropy"] = policy.entropy()
         terms = {name: mean_share(term) for name, term in terms.items()}
         return Loss(terms["policy_loss"], terms, features[None])

@@ -1,25 +1,33 @@
 """DQN (Mnih et al., 2015), with the parts of Rainbow, QR-DQN, Ape-X and CQL as options."""
 
 import dataclasses
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 import tensorflow as tf
 import tree
 
-from volley.agents.base.configs import ReplayConfig
-from volley.agents.base.network_agent import Loss
-from volley.agents.base.q_learning import Estimate, QAgent, QConfig, QNetwork
+from volley.agents.base.configs import Hyperparameters, ReplayConfig
+from volley.agents.base.network_agent import Loss, NetworkAgent
+from volley.agents.base.q_learning import (
+    VALUE_EXTRAS,
+    VALUE_HEADS,
+    QConfig,
+    QNetwork,
+    QOutput,
+    epsilon_greedy_action,
+)
+from volley.agents.base.reward_scale import RewardScaler
 from volley.common.errors import InputError
 from volley.common.settings import setting
 from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
 from volley.rl.core import actions
-from volley.rl.core.agent import ActContext, Compute, Presets, UpdateContext
+from volley.rl.core.agent import ActContext, Compute, UpdateContext
 from volley.rl.core.step import Batch, Leap, Step, leap
 from volley.rl.distributed import replicas
 from volley.rl.losses import value
-from volley.rl.networks.targets import Target
+from volley.rl.networks.targets import TargetNetwork
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,189 +70,264 @@ class DqnNetwork(QNetwork):
         return super().expectation(outputs)
 
 
-_FAST = {
-    "unroll_steps": 16,
-    "minibatch_size": 128,
-    "return_steps": 8,
-    "max_gradient_norm": 10.0,
-}
-# dqn_zoo's dqn/run_atari.py. Its other agents are given as changes to this one.
-_PUBLISHED = {
-    "envs": 4,
-    "unroll_steps": 16,
-    "minibatch_size": 32,
-    "updates_per_call": 4,
-    "network": "nature",
-    "padding": "valid",
-    "centre_images": False,
-    "layer_norm": False,
-    "dueling": False,
-    "double_q": False,
-    "replay_steps": 1_000_000,
-    "warmup_steps": 50_000,
-    "samples_per_insert": 8,
-    "target_updates": 2500,
-    "epsilon": 0.1,
-    "epsilon_steps": 1_000_000,
-    "evaluation_epsilon": 0.05,
-    "optimizer": "rmsprop",
-    "learning_rate": 2.5e-4,
-    "final_rate_share": 1.0,
-    "warmup_updates": 0,
-    "adam_beta2": 0.95,
-    "adam_epsilon": 0.01 / 32**2,
-    "max_gradient_norm": 1e9,
-}
-_PUBLISHED_ADAM = _PUBLISHED | {"optimizer": "adam", "adam_beta2": 0.999, "max_gradient_norm": 10}
-_SMALL_TASKS = {
-    "scale_rewards": True,
-    "return_steps": 3,
-    "envs": 8,
-    "warmup_steps": 1000,
-    "epsilon_steps": 5000,
-    "samples_per_insert": 16,
-}
-
-
-class Dqn(QAgent):
+class Dqn(NetworkAgent):
     Config = DqnConfig
-    PRESETS = {"fast": _FAST, "published": _PUBLISHED}
-    OUTSIDE_ATARI: ClassVar[Presets] = {"fast": _SMALL_TASKS}
+    HYPERPARAMETERS = Hyperparameters(
+        fast={
+            "unroll_steps": 16,
+            "minibatch_size": 128,
+            "return_steps": 8,
+            "max_gradient_norm": 10.0,
+        },
+        fast_outside_atari={
+            "scale_rewards": True,
+            "return_steps": 3,
+            "envs": 8,
+            "warmup_steps": 1000,
+            "epsilon_steps": 5000,
+            "samples_per_insert": 16,
+        },
+        # dqn_zoo's dqn/run_atari.py.
+        published={
+            "envs": 4,
+            "unroll_steps": 16,
+            "minibatch_size": 32,
+            "updates_per_call": 4,
+            "network": "nature",
+            "padding": "valid",
+            "centre_images": False,
+            "layer_norm": False,
+            "dueling": False,
+            "double_q": False,
+            "replay_steps": 1_000_000,
+            "warmup_steps": 50_000,
+            "samples_per_insert": 8,
+            "target_updates": 2500,
+            "epsilon": 0.1,
+            "epsilon_steps": 1_000_000,
+            "evaluation_epsilon": 0.05,
+            "optimizer": "rmsprop",
+            "learning_rate": 2.5e-4,
+            "final_rate_share": 1.0,
+            "warmup_updates": 0,
+            "adam_beta2": 0.95,
+            "adam_epsilon": 0.01 / 32**2,
+            "max_gradient_norm": 1e9,
+        },
+    )
     config: DqnConfig
     network: DqnNetwork
 
     def make_network(self) -> DqnNetwork:
         return DqnNetwork(self.config, self.spec, self.compute)
 
-    def make_target(self) -> Target:
-        return Target(self.network, self.make_built_network, self.config.target_updates)
+    def make_target(self) -> TargetNetwork:
+        return TargetNetwork(self.network, self.make_built_network, self.config.target_updates)
+
+    def make_reward_scaler(self) -> RewardScaler:
+        return RewardScaler(self.config.has_reward_scale, VALUE_HEADS, VALUE_EXTRAS)
 
     def act(self, step: Step, state: Nest, context: ActContext) -> tuple[Nest, Nest, Nest]:
-        action, extras, state = super().act(step, state, context)
-        return action, extras if self.config.actor_priorities else (), state
+        scaler = self._reward_scaler
+        noise_seed = None if context.is_evaluation else context.seed
+        q, _, _, state = self.network(step.observation, step.is_first, state, noise_seed)
+        action, extras = epsilon_greedy_action(
+            scaler.to_env_units(q), self.config, self.spec, context
+        )
+        return action, scaler.with_unit(extras, step) if self.config.actor_priorities else (), state
 
     def priority(self, windows: Batch) -> tf.Tensor:
-        steps = self.scaled(windows.steps)
+        steps = self._reward_scaler.scale(windows.steps)
         if not self.config.actor_priorities:
             return tf.fill(steps.reward.shape[1:], self.network.highest_priority)
-        jump = leap(steps, self.config.discount)
-        target = jump.r_t + jump.discount_t * jump.landing(steps.extras["best_q"])
+        n_step = leap(steps, self.config.discount)
+        target = n_step.r_t + n_step.discount_t * n_step.landing(steps.extras["best_q"])
         return tf.abs(target - steps.extras["q"][0])
+
+    def prepare(self, batch: Batch) -> Batch:
+        batch = self._reward_scaler.update_and_scale(batch, self.policy | self.state)
+        return super().prepare(batch)
 
     def loss(self, minibatch: Batch, context: UpdateContext) -> Loss:
         steps = minibatch.steps
-        jump = leap(steps, self.config.discount)
+        n_step = leap(steps, self.config.discount)
         start = tree.map_structure(lambda rows: rows[0], steps)
-        landing = jump.landing(steps.observation), jump.landing(steps.is_first), ()
+        inputs_t = n_step.landing(steps.observation), n_step.landing(steps.is_first), ()
         seeds = tf.random.experimental.stateless_split(context.seed, 3)
-        before = self.network(start.observation, start.is_first, (), seeds[0])
-        after = self.target.network(*landing, seeds[1])
-        selector = self.network(*landing, seeds[2]) if self.config.double_q else after
+        online_tm1 = self.network(start.observation, start.is_first, (), seeds[0])
+        target_t = self.target.network(*inputs_t, seeds[1])
+        selector = self.network(*inputs_t, seeds[2]) if self.config.double_q else target_t
         a_tm1 = actions.to_index(self.spec.action, start.action)
-        losses, priorities = self._losses(before, a_tm1, jump, after, selector)
+        losses, priorities = self._losses(online_tm1, a_tm1, n_step, target_t, selector)
 
         highest = self.network.highest_priority
         highest.assign(tf.maximum(highest, replicas.largest(priorities)))
-        q = self.in_env_units(value.of_action(before.q, a_tm1))
+        q = self._reward_scaler.to_env_units(value.of_action(online_tm1.q, a_tm1))
         terms = {"q_loss": minibatch.importance * losses, "q": q}
         terms = {name: replicas.mean_share(term) for name, term in terms.items()}
-        loss = Loss(terms["q_loss"], terms, before.features[None], priorities)
+        loss = Loss(terms["q_loss"], terms, online_tm1.features[None], priorities)
         if not self.config.cql_weight:
             return loss
-        gaps = minibatch.importance * value.conservative_gap(before.q, a_tm1)
+        gaps = minibatch.importance * value.conservative_gap(online_tm1.q, a_tm1)
         return loss.plus("cql_loss", replicas.mean_share(gaps), self.config.cql_weight)
 
     def _losses(
-        self, before: Estimate, a_tm1: tf.Tensor, jump: Leap, after: Estimate, selector: Estimate
+        self,
+        online_tm1: QOutput,
+        a_tm1: tf.Tensor,
+        n_step: Leap,
+        target_t: QOutput,
+        selector: QOutput,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Gives each transition's loss and its priority."""
-        move = a_tm1, jump.r_t, jump.discount_t
+        transition = a_tm1, n_step.r_t, n_step.discount_t
         if self.config.head == "scalar":
-            error = value.double_q_error(before.q, *move, after.q, selector.q)
+            error = value.double_q_error(online_tm1.q, *transition, target_t.q, selector.q)
             return value.huber(error, 1.0), tf.abs(error)
         if self.config.head == "categorical":
             atoms = tf.constant(self.network.atoms)
             losses = value.categorical_double_q_loss(
-                atoms, before.outputs, *move, atoms, after.outputs, selector.q
+                atoms, online_tm1.outputs, *transition, atoms, target_t.outputs, selector.q
             )
         else:
             taus = (tf.range(self.config.atoms, dtype=tf.float32) + 0.5) / self.config.atoms
             losses = value.quantile_q_loss(
-                before.outputs, taus, *move, selector.outputs, after.outputs, huber_width=1.0
+                online_tm1.outputs,
+                taus,
+                *transition,
+                selector.outputs,
+                target_t.outputs,
+                huber_width=1.0,
             )
         return losses, losses
 
 
-_RAINBOW = {
-    "head": "categorical",
-    "dueling": True,
-    "double_q": True,
-    "noise_scale": 0.1,
-    "epsilon": 0.0,
-    "priority_exponent": 0.5,
-}
-_PUBLISHED_RAINBOW = (_PUBLISHED_ADAM | _RAINBOW) | {
-    "hidden_units": 1024,
-    "return_steps": 3,
-    "warmup_steps": 20_000,
-    "target_updates": 2000,
-    "epsilon_steps": 0,
-    "evaluation_epsilon": 0.0,
-    "learning_rate": 6.25e-5,
-    "adam_epsilon": 1.5625e-4,
-}
+# The other agents of this module are DQN with other hyperparameters, given as changes to its own.
+_DQN = Dqn.HYPERPARAMETERS
 
 
 class Rainbow(Dqn):
-    PRESETS = {"fast": _FAST | _RAINBOW, "published": _PUBLISHED_RAINBOW}
-    OUTSIDE_ATARI = {"fast": _SMALL_TASKS | {"head": "quantile"}}  # returns have no known range
+    HYPERPARAMETERS = Hyperparameters(
+        fast={
+            **_DQN.fast,
+            "head": "categorical",
+            "dueling": True,
+            "double_q": True,
+            "noise_scale": 0.1,
+            "epsilon": 0.0,
+            "priority_exponent": 0.5,
+        },
+        # Returns have no known range there.
+        fast_outside_atari={**_DQN.fast_outside_atari, "head": "quantile"},
+        # dqn_zoo's rainbow/run_atari.py.
+        published={
+            **_DQN.published,
+            "head": "categorical",
+            "dueling": True,
+            "double_q": True,
+            "noise_scale": 0.1,
+            "hidden_units": 1024,
+            "return_steps": 3,
+            "warmup_steps": 20_000,
+            "priority_exponent": 0.5,
+            "target_updates": 2000,
+            "epsilon": 0.0,
+            "epsilon_steps": 0,
+            "evaluation_epsilon": 0.0,
+            "optimizer": "adam",
+            "learning_rate": 6.25e-5,
+            "adam_beta2": 0.999,
+            "adam_epsilon": 1.5625e-4,
+            "max_gradient_norm": 10,
+        },
+    )
 
 
 class QrDqn(Dqn):
-    OUTSIDE_ATARI = Dqn.OUTSIDE_ATARI
-    PRESETS = {
-        "fast": _FAST | {"head": "quantile", "atoms": 32},
-        "published": _PUBLISHED_ADAM
-        | {"head": "quantile", "atoms": 201, "epsilon": 0.01, "evaluation_epsilon": 0.001}
-        | {"learning_rate": 5e-5, "adam_epsilon": 3.125e-4},
-    }
-
-
-_APEX = {"epsilon_ladder": True, "actor_priorities": True, "priority_exponent": 0.6}
+    HYPERPARAMETERS = Hyperparameters(
+        fast={**_DQN.fast, "head": "quantile", "atoms": 32},
+        fast_outside_atari=_DQN.fast_outside_atari,
+        # dqn_zoo's qrdqn/run_atari.py.
+        published={
+            **_DQN.published,
+            "head": "quantile",
+            "atoms": 201,
+            "epsilon": 0.01,
+            "evaluation_epsilon": 0.001,
+            "optimizer": "adam",
+            "learning_rate": 5e-5,
+            "adam_beta2": 0.999,
+            "adam_epsilon": 3.125e-4,
+            "max_gradient_norm": 10,
+        },
+    )
 
 
 class Apex(Dqn):
-    OUTSIDE_ATARI = Dqn.OUTSIDE_ATARI
-    PRESETS = {
-        "fast": _FAST | _APEX,
+    HYPERPARAMETERS = Hyperparameters(
+        fast={
+            **_DQN.fast,
+            "epsilon_ladder": True,
+            "actor_priorities": True,
+            "priority_exponent": 0.6,
+        },
+        fast_outside_atari=_DQN.fast_outside_atari,
         # After Horgan et al., 2018.
-        "published": (_PUBLISHED | _APEX)
-        | {"envs": 360, "minibatch_size": 512, "updates_per_call": 1, "samples_per_insert": 0.8}
-        | {"dueling": True, "hidden_units": 1024, "double_q": True, "return_steps": 3}
-        | {"replay_steps": 2_000_000, "final_importance_exponent": 0.4, "epsilon_steps": 0}
-        | {"learning_rate": 6.25e-5, "adam_epsilon": 1.5e-7, "max_gradient_norm": 40}
-        | {"evaluation_epsilon": 0.001},
-    }
-
-
-_DATA_EFFICIENT = {
-    "return_steps": 10,
-    "warmup_steps": 1600,
-    "epsilon": 0.01,
-    "epsilon_steps": 2000,
-    "importance_exponent": 0.5,
-    "final_importance_exponent": 0.5,
-}
+        published={
+            **_DQN.published,
+            "envs": 360,
+            "minibatch_size": 512,
+            "updates_per_call": 1,
+            "samples_per_insert": 0.8,
+            "dueling": True,
+            "double_q": True,
+            "hidden_units": 1024,
+            "return_steps": 3,
+            "replay_steps": 2_000_000,
+            "actor_priorities": True,
+            "priority_exponent": 0.6,
+            "final_importance_exponent": 0.4,
+            "epsilon_ladder": True,
+            "epsilon_steps": 0,
+            "evaluation_epsilon": 0.001,
+            "learning_rate": 6.25e-5,
+            "adam_epsilon": 1.5e-7,
+            "max_gradient_norm": 40,
+        },
+    )
 
 
 class Der(Dqn):
-    OUTSIDE_ATARI = {"fast": {"scale_rewards": True, "head": "quantile"}}
-    PRESETS = {
-        "fast": _FAST | _RAINBOW | _DATA_EFFICIENT | {"envs": 4, "samples_per_insert": 16},
+    """Data-efficient Rainbow, given as changes to Rainbow."""
+
+    HYPERPARAMETERS = Hyperparameters(
+        fast={
+            **Rainbow.HYPERPARAMETERS.fast,
+            "envs": 4,
+            "samples_per_insert": 16,
+            "return_steps": 10,
+            "warmup_steps": 1600,
+            "importance_exponent": 0.5,
+            "final_importance_exponent": 0.5,
+            "epsilon": 0.01,
+            "epsilon_steps": 2000,
+        },
+        fast_outside_atari={"scale_rewards": True, "head": "quantile"},
         # Dopamine's DER.gin and FullRainbowNetwork. Noisy layers turn that file's epsilon off.
-        "published": (_PUBLISHED_RAINBOW | _DATA_EFFICIENT)
-        | {"padding": "same", "hidden_units": 512, "split_features": False}
-        | {"epsilon": 0.0, "epsilon_steps": 0, "evaluation_epsilon": 0.001}
-        | {"envs": 1, "samples_per_insert": 32}
-        | {"learning_rate": 1e-4, "adam_epsilon": 1.5e-4, "max_gradient_norm": 1e9},
-    }
+        published={
+            **Rainbow.HYPERPARAMETERS.published,
+            "envs": 1,
+            "samples_per_insert": 32,
+            "padding": "same",
+            "hidden_units": 512,
+            "split_features": False,
+            "return_steps": 10,
+            "warmup_steps": 1600,
+            "importance_exponent": 0.5,
+            "final_importance_exponent": 0.5,
+            "evaluation_epsilon": 0.001,
+            "learning_rate": 1e-4,
+            "adam_epsilon": 1.5e-4,
+            "max_gradient_norm": 1e9,
+        },
+    )

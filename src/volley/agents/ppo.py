@@ -1,35 +1,31 @@
-"""Proximal policy optimisation (Schulman et al., 2017)."""
+"""Proximal policy optimisation (Schulman et al., 2017), with an auxiliary motion loss."""
 
 import dataclasses
 from typing import Any
 
 import tensorflow as tf
 
-from volley.agents.base.actor_critic import ActorCritic, ActorCriticConfig, Prediction
-from volley.agents.base.network_agent import Loss
-from volley.common.settings import on_atari, setting
-from volley.rl.core.agent import Metrics, UpdateContext
+from volley.agents.base import actor_critic
+from volley.agents.base.actor_critic import ActorCriticConfig, PolicyValueNetwork
+from volley.agents.base.configs import Hyperparameters
+from volley.agents.base.network_agent import Loss, NetworkAgent
+from volley.agents.base.reward_scale import RewardScaler
+from volley.common.settings import setting
+from volley.envs.specs import ArraySpec, Nest
+from volley.rl.core.agent import ActContext, UpdateContext
 from volley.rl.core.experience import Unrolls
+from volley.rl.core.graphs import compiled
 from volley.rl.core.step import Batch, Step, transitions, without_last_row
 from volley.rl.distributed.replicas import mean_share, standardize
-from volley.rl.losses.motion import cell_count, coming_motion
-from volley.rl.losses.policy import clipped_surrogate_loss
-from volley.rl.losses.returns import generalized_advantages
+from volley.rl.losses.returns import accumulate_backwards, generalized_advantages
+from volley.rl.networks.last_action import with_batch_inputs, with_inputs, with_last_action
 from volley.rl.networks.layers import Dense
+
+_CELL_PIXELS = 4  # the side of a square cell of the screen, in the motion loss
 
 
 @dataclasses.dataclass(frozen=True)
 class PpoConfig(ActorCriticConfig):
-    discount: float = on_atari(0.98, otherwise=setting(0.99, 0, 1))
-    learning_rate: float = on_atari(3e-3, otherwise=setting(2e-3, 0, 1e6))
-    rate_decay_power: float = on_atari(1.0, otherwise=setting(2.0, 0, 100))
-    average_updates: int = on_atari(64, otherwise=setting(1, 1, 100_000))
-    adam_beta2: float = setting(0.995, 0, 0.99999)
-    trace_decay: float = setting(0.95, 0, 1)
-    value_weight: float = setting(1.0, 0, 1000)
-    entropy_weight: float = setting(0.001, 0, 1000)
-    uniform_kl_weight: float = setting(0.01, 0, 1000)
-
     # Wide, so that a rare success counts for more than the noise of an ordinary step.
     clip: float = setting(0.6, 0, 1000)
     clip_value: bool = False
@@ -42,46 +38,65 @@ class PpoConfig(ActorCriticConfig):
         return self.unrolls(self.envs, shuffles_steps=not self.lstm_units)
 
 
-# CleanRL's ppo_atari_envpool.py.
-_PUBLISHED = {
-    "envs": 8,
-    "unroll_steps": 128,
-    "epochs": 4,
-    "minibatch_size": 256,
-    "lag_rounds": 0,
-    "network": "nature",
-    "padding": "valid",
-    "centre_images": False,
-    "layer_norm": False,
-    "value_weight": 0.25,
-    "entropy_weight": 0.01,
-    "clip": 0.1,
-    "clip_value": True,
-    "uniform_kl_weight": 0.0,
-    "least_advantage_spread": 0.0,
-    "motion_forecast_weight": 0.0,
-    "optimizer": "adam",
-    "learning_rate": 2.5e-4,
-    "rate_decay_power": 1.0,
-    "final_rate_share": 0.0,
-    "warmup_updates": 0,
-    "adam_beta2": 0.999,
-    "adam_epsilon": 1e-5,
-}
-
-
-class Ppo(ActorCritic):
+class Ppo(NetworkAgent):
     Config = PpoConfig
-    PRESETS = {"fast": {}, "published": _PUBLISHED}
-    OUTSIDE_ATARI = {
-        "fast": {
+    HYPERPARAMETERS = Hyperparameters(
+        every_preset={
+            "learning_rate": 2e-3,
+            "rate_decay_power": 2.0,
+            "adam_beta2": 0.995,
+            "trace_decay": 0.95,
+            "value_weight": 1.0,
+            "entropy_weight": 0.001,
+            "uniform_kl_weight": 0.01,
+        },
+        fast_on_atari={
+            "discount": 0.98,
+            "learning_rate": 3e-3,
+            "rate_decay_power": 1.0,
+            "average_updates": 64,
+        },
+        fast_outside_atari={
             "scale_rewards": True,
             "normalize_values": True,
             "clip": 0.3,
             "uniform_kl_decay": 0,
-        }
-    }
+        },
+        # CleanRL's ppo_atari_envpool.py.
+        published={
+            "envs": 8,
+            "unroll_steps": 128,
+            "epochs": 4,
+            "minibatch_size": 256,
+            "lag_rounds": 0,
+            "network": "nature",
+            "padding": "valid",
+            "centre_images": False,
+            "layer_norm": False,
+            "value_weight": 0.25,
+            "entropy_weight": 0.01,
+            "clip": 0.1,
+            "clip_value": True,
+            "uniform_kl_weight": 0.0,
+            "least_advantage_spread": 0.0,
+            "motion_forecast_weight": 0.0,
+            "optimizer": "adam",
+            "learning_rate": 2.5e-4,
+            "rate_decay_power": 1.0,
+            "final_rate_share": 0.0,
+            "warmup_updates": 0,
+            "adam_beta2": 0.999,
+            "adam_epsilon": 1e-5,
+        },
+    )
     config: PpoConfig
+    network: PolicyValueNetwork
+
+    def make_network(self) -> PolicyValueNetwork:
+        return PolicyValueNetwork(self.config, self.spec, self.compute)
+
+    def make_reward_scaler(self) -> RewardScaler:
+        return RewardScaler(self.config.has_reward_scale, heads=["value_head"], extras=["value"])
 
     def make_extensions(self) -> dict[str, Any]:
         extensions = super().make_extensions()
@@ -91,49 +106,105 @@ class Ppo(ActorCritic):
             return extensions | {"motion_head": head}
         return extensions
 
+    def act(self, step: Step, state: Nest, context: ActContext) -> tuple[Nest, Nest, Nest]:
+        scaler = self._reward_scaler
+        state = with_inputs(state, scaler.scale(step), self.spec.action)
+        policy, value, _, state = self.network(step.observation, step.is_first, state)
+        action, extras = actor_critic.sample_action(policy, self.spec.action, context)
+        extras["value"] = scaler.to_env_units(value)
+        return action, scaler.with_unit(extras, step), with_last_action(state, action)
+
     def prepare(self, batch: Batch) -> Batch:
-        batch = super().prepare(batch)
-        steps = batch.steps
-        values = steps.extras["value"]
-        r_t, discount_t, _ = transitions(steps, values, self.config.discount)
-        advantage = generalized_advantages(r_t, discount_t, values, self.config.trace_decay)
-        targets = {"advantage": advantage}
+        config, value_scale = self.config, self.network.value_scale
+        batch = self._reward_scaler.update_and_scale(batch, self.policy | self.state, value_scale)
+        batch = super().prepare(with_batch_inputs(batch, self.spec.action))
+        if value_scale:
+            value_scale.update(batch.steps, config)
+
+        values = batch.steps.extras["value"]
+        r_t, discount_t, _ = transitions(batch.steps, values, config.discount)
+        targets = {"advantage": generalized_advantages(r_t, discount_t, values, config.trace_decay)}
         if "motion_head" in self.extensions:
-            targets["coming_motion"] = coming_motion(steps, self.config.motion_forecast_decay)
+            targets["coming_motion"] = motion_target(batch.steps, config.motion_forecast_decay)
         return without_last_row(batch, **targets)
 
     def loss(self, minibatch: Batch, context: UpdateContext) -> Loss:
-        loss, steps = super().loss(minibatch, context), minibatch.steps
-        if "coming_motion" not in steps.extras:
-            return loss
-        log_shares = tf.nn.log_softmax(self.extensions["motion_head"](loss.features))
-        surprise = -tf.reduce_sum(steps.extras["coming_motion"] * log_shares, -1)
-        return loss.plus("motion_loss", mean_share(surprise), self.config.motion_forecast_weight)
-
-    def terms(self, steps: Step, prediction: Prediction, log_pi: tf.Tensor) -> Metrics:
-        clip = self.config.clip
-        is_real = tf.cast(~steps.is_last, tf.float32)
+        config, steps, state = self.config, minibatch.steps, minibatch.state
+        policy, value, features, _ = self.network(steps.observation, steps.is_first, state)
+        log_pi = actor_critic.action_log_probability(policy, steps, self.spec.action)
         advantage, old_value = steps.extras["advantage"], steps.extras["value"]
+        is_real = tf.cast(~steps.is_last, tf.float32)
 
         target = old_value + advantage
-        value_loss = tf.square(prediction.value - target)
-        if self.config.clip_value:
-            clipped = old_value + tf.clip_by_value(prediction.value - old_value, -clip, clip)
+        value_loss = tf.square(value - target)
+        if config.clip_value:
+            clipped = old_value + tf.clip_by_value(value - old_value, -config.clip, config.clip)
             value_loss = tf.maximum(value_loss, tf.square(clipped - target))
 
-        if self.config.normalize_advantages:
+        if config.normalize_advantages:
             # Only Atari's rewards are known to be whole points. Others may all be tiny.
-            least_spread = self.config.least_advantage_spread if self.spec.is_frame_stack else 0
+            least_spread = config.least_advantage_spread if self.spec.is_frame_stack else 0
             advantage = standardize(advantage, is_real, least_spread)
         log_ratio = log_pi - steps.extras["log_probability"]
         ratio = tf.exp(log_ratio)
 
         terms = {
             "value_loss": value_loss,
-            "policy_loss": clipped_surrogate_loss(ratio, advantage, clip),
-            "entropy": prediction.policy.entropy(),
-            "uniform_kl": prediction.policy.uniform_kl(),
+            "policy_loss": clipped_surrogate_loss(ratio, advantage, config.clip),
+            "entropy": policy.entropy(),
+            "uniform_kl": policy.uniform_kl(),
             "kl": ratio - 1 - log_ratio,
-            "clipped_share": tf.cast(tf.abs(ratio - 1) > clip, tf.float32),
+            "clipped_share": tf.cast(tf.abs(ratio - 1) > config.clip, tf.float32),
         }
-        return {name: mean_share(term, is_real) for name, term in terms.items()}
+        terms = {name: mean_share(term, is_real) for name, term in terms.items()}
+        total, terms = actor_critic.total_loss(
+            terms, config, self.network.value_scale, context.progress
+        )
+        loss = Loss(total, terms, features)
+        if "coming_motion" not in steps.extras:
+            return loss
+
+        log_forecast = tf.nn.log_softmax(self.extensions["motion_head"](features))
+        cross_entropy = -tf.reduce_sum(steps.extras["coming_motion"] * log_forecast, -1)
+        return loss.plus("motion_loss", mean_share(cross_entropy), config.motion_forecast_weight)
+
+
+def clipped_surrogate_loss(ratio: tf.Tensor, advantage: tf.Tensor, epsilon: float) -> tf.Tensor:
+    """PPO's loss, which gives nothing for moving a probability ratio past 1 +- epsilon."""
+    ratio.shape.assert_is_compatible_with(advantage.shape)
+    advantage = tf.stop_gradient(advantage)
+    clipped_ratio = tf.clip_by_value(ratio, 1 - epsilon, 1 + epsilon)
+    return -tf.minimum(ratio * advantage, clipped_ratio * advantage)
+
+
+def cell_count(frame_stack: ArraySpec) -> int:
+    _, height, width, *_ = frame_stack.shape
+    return (height // _CELL_PIXELS) * (width // _CELL_PIXELS)
+
+
+def motion_target(steps: Step, decay: float) -> tf.Tensor:
+    """Gives each cell's share of the changes that follow a row, from T + 1 rows of frame stacks.
+
+    Rewards are rare, but this target comes with every step. To predict it, a network must find the
+    moving objects and follow their paths, and those are the features that a policy needs.
+
+    A change counts less by `decay` for each step that it lies ahead, and not at all if it lies in
+    a later episode. The [T, B, cells] shares sum to 1, or to 0 where nothing is going to change.
+    """
+    goes_on = tf.cast(~steps.is_last[:-1], tf.float32)[..., None]
+    changes = _changed_cells(steps.observation[:, :, -1]) * goes_on
+    coming = accumulate_backwards(changes, tf.broadcast_to(decay * goes_on, changes.shape))
+    # The floor keeps a sum that has decayed to nearly nothing from overflowing the shares.
+    return coming / tf.maximum(tf.reduce_sum(coming, -1, keepdims=True), 1e-20)
+
+
+@compiled
+def _changed_cells(screens: tf.Tensor) -> tf.Tensor:
+    length, slots, height, width, *_ = screens.shape
+    rows, columns = height // _CELL_PIXELS, width // _CELL_PIXELS
+    whole_cells = screens[:, :, : rows * _CELL_PIXELS, : columns * _CELL_PIXELS]
+    # Four bytes compare faster as one word.
+    shape = [length, slots, rows, _CELL_PIXELS, columns, -1, 4]
+    words = tf.bitcast(tf.reshape(whole_cells, shape), tf.int32)
+    is_changed = tf.reduce_any(words[1:] != words[:-1], axis=(3, 5))
+    return tf.cast(tf.reshape(is_changed, [length - 1, slots, -1]), tf.float32)

@@ -7,9 +7,9 @@ from typing import Any
 import tensorflow as tf
 import tree
 
-from volley.agents.base.configs import ReplayConfig
-from volley.agents.base.network_agent import Loss
-from volley.agents.base.value_agent import ValueAgent, ValueConfig
+from volley.agents.base.configs import Hyperparameters, ReplayConfig, ValueConfig
+from volley.agents.base.network_agent import Loss, NetworkAgent
+from volley.agents.base.reward_scale import RewardScaler
 from volley.common.errors import InputError
 from volley.common.settings import setting
 from volley.envs import specs
@@ -23,7 +23,7 @@ from volley.rl.networks import layers
 from volley.rl.networks.base import Network
 from volley.rl.networks.distributions import Gaussian, SquashedGaussian
 from volley.rl.networks.encoder import Encoder
-from volley.rl.networks.targets import Target
+from volley.rl.networks.targets import TargetNetwork
 
 _LOG_DEVIATIONS = -5.0, 2.0
 
@@ -77,44 +77,45 @@ class Critics(tf.Module):
         return tf.stack([head(encode(observation, unit_action))[:, 0] for encode, head in pairs])
 
 
-_BOTH = {"replay_steps": 1_000_000, "max_gradient_norm": 1e9}
-_FAST = {
-    "scale_rewards": True,
-    "envs": 2,
-    "unroll_steps": 32,
-    "minibatch_size": 128,
-    "vector_units": 128,
-    "return_steps": 2,
-    "warmup_steps": 4000,
-    "samples_per_insert": 64,
-    "updates_per_call": 8,
-    "learning_rate": 1.5e-3,
-    "final_rate_share": 0.3,
-}
-# CleanRL's sac_continuous_action.py.
-_PUBLISHED = {
-    "envs": 1,
-    "unroll_steps": 8,
-    "vector_units": 256,
-    "normalize_observations": False,
-    "layer_norm": False,
-    "samples_per_insert": 256,
-    "updates_per_call": 8,
-    "target_share": 0.005,
-    "temperature": 1.0,
-    "optimizer": "adam",
-    "learning_rate": 3e-4,
-    "critic_rate_factor": 10 / 3,
-    "final_rate_share": 1.0,
-    "warmup_updates": 0,
-    "adam_beta2": 0.999,
-}
-
-
-class Sac(ValueAgent):
+class Sac(NetworkAgent):
     Config = SacConfig
-    PRESETS = {"fast": _BOTH | _FAST, "published": _BOTH | _PUBLISHED}
-    VALUE_HEADS = ("q_head",)
+    HYPERPARAMETERS = Hyperparameters(
+        fast={
+            "scale_rewards": True,
+            "envs": 2,
+            "unroll_steps": 32,
+            "minibatch_size": 128,
+            "vector_units": 128,
+            "return_steps": 2,
+            "warmup_steps": 4000,
+            "samples_per_insert": 64,
+            "updates_per_call": 8,
+            "learning_rate": 1.5e-3,
+            "final_rate_share": 0.3,
+            "replay_steps": 1_000_000,
+            "max_gradient_norm": 1e9,
+        },
+        # CleanRL's sac_continuous_action.py.
+        published={
+            "envs": 1,
+            "unroll_steps": 8,
+            "vector_units": 256,
+            "normalize_observations": False,
+            "layer_norm": False,
+            "samples_per_insert": 256,
+            "updates_per_call": 8,
+            "target_share": 0.005,
+            "temperature": 1.0,
+            "optimizer": "adam",
+            "learning_rate": 3e-4,
+            "critic_rate_factor": 10 / 3,
+            "final_rate_share": 1.0,
+            "warmup_updates": 0,
+            "adam_beta2": 0.999,
+            "replay_steps": 1_000_000,
+            "max_gradient_norm": 1e9,
+        },
+    )
     config: SacConfig
     network: PolicyNetwork
 
@@ -128,12 +129,15 @@ class Sac(ValueAgent):
             "log_temperature": tf.Variable(math.log(config.temperature), config.tune_temperature),
         }
 
-    def make_target(self) -> Target:
-        return Target(
+    def make_target(self) -> TargetNetwork:
+        return TargetNetwork(
             self.extensions["critics"],
             lambda: Critics(self.config, self.spec, self.compute),
             share=self.config.target_share,
         )
+
+    def make_reward_scaler(self) -> RewardScaler:
+        return RewardScaler(self.config.has_reward_scale, heads=["q_head"])
 
     def rate_factor(self, weights_name: str) -> float:
         return self.config.critic_rate_factor if weights_name.startswith("extensions/") else 1.0
@@ -151,6 +155,7 @@ class Sac(ValueAgent):
         return actions.from_unit(self.spec.action, unit), (), state
 
     def prepare(self, batch: Batch) -> Batch:
+        batch = self._reward_scaler.update_and_scale(batch, self.policy | self.state)
         for encoder in self.extensions["critics"].encoders:
             encoder.update_statistics(batch.steps.observation)
         return super().prepare(batch)
@@ -163,22 +168,22 @@ class Sac(ValueAgent):
         seeds = tf.random.experimental.stateless_split(context.seed, 2)
         start = tree.map_structure(lambda rows: rows[0], minibatch.steps)
 
-        jump = leap(minibatch.steps, self.config.discount)
-        landing = jump.landing(minibatch.steps.observation)
-        unit_t, log_pi_t = self.network(landing)[0].squashed_sample(seeds[0])
-        v_t = tf.reduce_min(self.target.network(landing, unit_t), 0) - temperature * log_pi_t
+        n_step = leap(minibatch.steps, self.config.discount)
+        observation_t = n_step.landing(minibatch.steps.observation)
+        unit_t, log_pi_t = self.network(observation_t)[0].squashed_sample(seeds[0])
+        v_t = tf.reduce_min(self.target.network(observation_t, unit_t), 0) - temperature * log_pi_t
         q_tm1 = critics(start.observation, actions.to_unit(self.spec.action, start.action))
-        errors = tf.stop_gradient(jump.r_t + jump.discount_t * v_t) - q_tm1
+        errors = tf.stop_gradient(n_step.r_t + n_step.discount_t * v_t) - q_tm1
 
         policy, features = self.network(start.observation)
         unit, log_pi = policy.squashed_sample(seeds[1])
-        # The policy climbs the critics' slope, and must not bend it.
+        # The policy loss follows the critics' gradient in the action, and must not train them.
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(unit)
             q = tf.reduce_min(critics(start.observation, unit), 0)
-        slope = tf.stop_gradient(tape.gradient(q, unit))
-        q = tf.stop_gradient(q) + tf.reduce_sum(slope * (unit - tf.stop_gradient(unit)), -1)
-        excess_entropy = tf.stop_gradient(unit.shape[-1] - log_pi)  # the aim is -1 a dimension
+        dq_da = tf.stop_gradient(tape.gradient(q, unit))
+        q = tf.stop_gradient(q) + tf.reduce_sum(dq_da * (unit - tf.stop_gradient(unit)), -1)
+        excess_entropy = tf.stop_gradient(unit.shape[-1] - log_pi)  # the target is -1 a dimension
 
         losses = {
             "q_loss": minibatch.importance * tf.reduce_sum(tf.square(errors), 0),
@@ -186,9 +191,9 @@ class Sac(ValueAgent):
             "temperature_loss": tf.exp(log_temperature) * excess_entropy,
         }
         logged = {
-            "q": self.in_env_units(q_tm1[0]),
+            "q": self._reward_scaler.to_env_units(q_tm1[0]),
             "entropy": -log_pi,
-            "temperature": tf.fill(q.shape, self.in_env_units(temperature)),
+            "temperature": tf.fill(q.shape, self._reward_scaler.to_env_units(temperature)),
         }
         terms = {name: mean_share(term) for name, term in (losses | logged).items()}
         total = tf.add_n([terms[name] for name in losses])

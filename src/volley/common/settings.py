@@ -1,7 +1,6 @@
 """Typed settings: dataclass fields with ranges, read from text as people type it."""
 
 import dataclasses
-import inspect
 import math
 import re
 import types
@@ -28,25 +27,6 @@ _NONE = ("", "~", "null", "none")
 def setting(default: Any, low: float, high: float = LARGEST) -> Any:
     """Declares a number that must lie from `low` to `high`, both included."""
     return dataclasses.field(default=default, metadata={"range": (low, high)})
-
-
-def on_atari(default: Any, otherwise: Any) -> Any:
-    """Gives the `setting` in `otherwise` another default for the `fast` preset on Atari games."""
-    metadata = {**otherwise.metadata, "on_atari": default}
-    return dataclasses.field(default=otherwise.default, metadata=metadata)
-
-
-def defaults_by_class(section: type, uses_on_atari: bool) -> dict[type, dict[str, Any]]:
-    """Gives each default under the last class to set it, with or without an annotation."""
-    defaults: dict[type, dict[str, Any]] = {}
-    for name in (field.name for field in dataclasses.fields(section)):
-        if owner := next((each for each in section.__mro__ if name in vars(each)), None):
-            value = vars(owner)[name]
-            if name in inspect.get_annotations(owner) and "__dataclass_fields__" in vars(owner):
-                field = vars(owner)["__dataclass_fields__"][name]
-                value = (field.metadata if uses_on_atari else {}).get("on_atari", field.default)
-            defaults.setdefault(owner, {})[name] = value
-    return defaults
 
 
 def build(section: type[Section], values: Mapping[str, Any], prefix: str = "") -> Section:

@@ -12,6 +12,7 @@ from tests.support import ordinary_tasks
 from tests.support.agents import make_agent, play_batch, play_unrolls, update_context
 from tests.support.recordings import record_random
 from volley import data
+from volley.agents.base.q_learning import epsilon_schedule
 from volley.common.errors import InputError
 from volley.launch.config import init_from
 from volley.launch.config.configure import configure
@@ -122,7 +123,8 @@ def test_another_agent_is_not_turned_into_the_source():
 def test_play_does_not_go_back_to_random_unless_the_user_says_so():
     def epsilon(**settings):
         context = ActContext(tf.constant([1, 2]), tf.constant(0, tf.int64), tf.range(8), False)
-        return float(start_from(DQN, **settings)[1].epsilon(context))
+        agent = start_from(DQN, **settings)[1]
+        return float(epsilon_schedule(agent.config, agent.spec, context))
 
     assert epsilon() == pytest.approx(0.01)
     assert epsilon(**{"agent.epsilon_steps": 100}) == 1

@@ -1,7 +1,10 @@
 """Whatever a subclass of an agent says beats whatever it inherits."""
 
+import dataclasses
+
 import pytest
 
+from volley.agents import AGENTS, agent_class
 from volley.launch.config.resolve import resolve
 
 CONFIG = (
@@ -15,8 +18,8 @@ OUTSIDE_ATARI = "    OUTSIDE_ATARI = {{'fast': {{'return_steps': {}}}}}\n"
 CHILD = "class Mine(Mine):\n"
 
 
-def agent_in(folder, body):
-    header = "import dataclasses\nfrom volley import extend as vx\nclass Mine(vx.Dqn):\n"
+def agent_in(folder, body, parent="Dqn"):
+    header = f"import dataclasses\nfrom volley import extend as vx\nclass Mine(vx.{parent}):\n"
     (folder / "mine.py").write_text(header + body)
     return f"{folder / 'mine.py'}:Mine"
 
@@ -54,3 +57,21 @@ def test_a_subclass_inherits_all_that_it_does_not_say(tmp_path, layer):
 @pytest.mark.parametrize("agent", ["rainbow", "qr_dqn", "apex"])
 def test_variants_of_dqn_keep_its_short_returns_outside_atari(agent):
     assert resolve({"agent": agent, "env": "CartPole-v1"}).agent.return_steps == 3
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_built_in_agent_changes_defaults_only_in_its_table(agent):
+    agent = agent_class(agent)
+    assert "HYPERPARAMETERS" in vars(agent)
+    for field in dataclasses.fields(agent.Config):
+        owners = [each for each in agent.Config.__mro__ if field.name in vars(each)]
+        assert len(owners) <= 1, field.name
+
+
+@pytest.mark.parametrize(
+    ("layer", "rate"), [({}, 3e-3), ({"env": "CartPole-v1"}, 2e-3), ({"preset": "mine"}, 2e-3)]
+)
+def test_a_subclass_of_ppo_with_tables_of_its_own_keeps_ppos_defaults(tmp_path, layer, rate):
+    body = "    PRESETS = {'fast': {}, 'mine': {}}\n    OUTSIDE_ATARI = {}\n"
+    config = resolve(layer, {"agent": agent_in(tmp_path, body, parent="Ppo")}).agent
+    assert (config.learning_rate, config.trace_decay) == (rate, 0.95)

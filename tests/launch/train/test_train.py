@@ -215,18 +215,18 @@ def test_a_loss_that_is_not_finite_stops_the_run(volley, fault, field):
 def test_debug_stops_in_a_loss_on_real_tensors_with_no_watchdog(volley):
     (volley.folder / "stops.py").write_text(
         "import gymnasium\n"
-        "from volley.rl.losses import policy\n"
-        "def entropy(logits, real=policy.entropy):\n"
-        "    policy.entropy = real\n"
+        "from volley.extend import Categorical\n"
+        "def entropy(policy, real=Categorical.entropy):\n"
+        "    Categorical.entropy = real\n"
         "    breakpoint()\n"
-        "    return real(logits)\n"
-        "policy.entropy = entropy\n"
+        "    return real(policy)\n"
+        "Categorical.entropy = entropy\n"
         "make = lambda: gymnasium.make('CartPole-v1')\n"
     )
     impatient = sets(launcher__hang_seconds=1, launcher__compile_seconds=1)
     process = volley.start_training(
         "--env=stops.py:make", "--frames=1", "--debug", *impatient, stdin=subprocess.PIPE
     )
-    typed = "!import time; time.sleep(4)\np logits.numpy().shape\ncontinue\n"
+    typed = "!import time; time.sleep(4)\np policy.logits.numpy().shape\ncontinue\n"
     assert "(Pdb) (1, 256, 2)" in volley.finish(process, typed=typed).stdout
     assert json.loads((volley.run.path / "config.json").read_text())["launcher"]["name"] == "local"

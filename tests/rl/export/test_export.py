@@ -69,7 +69,7 @@ def own_outputs(agent, decision):
     states = tree.flatten(getattr(result, "state", ()))
     outputs = {f"next_state_{index}": state for index, state in enumerate(states)}
     if hasattr(result, "q"):
-        q = agent.in_env_units(result.q)
+        q = agent._reward_scaler.to_env_units(result.q)
         return outputs | {
             "q_values": q,
             "value": np.max(q, 1),

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from volley.agents.ppo import clipped_surrogate_loss
 from volley.rl.core.step import Step, transitions
-from volley.rl.losses import policy, returns, value
+from volley.rl.losses import returns, value
+from volley.rl.networks.distributions import Categorical
 
 REFERENCE = json.loads((Path(__file__).parents[2] / "data/losses.json").read_text())
 
@@ -83,9 +85,9 @@ OURS = {
     "signed_parabolic": lambda x, eps: [value.signed_parabolic(x, eps)],
     "transformed_n_step_q_learning": transformed,
     "clipped_surrogate_pg_loss": lambda prob_ratios_t, adv_t, epsilon: [
-        tf.reduce_mean(policy.clipped_surrogate_loss(prob_ratios_t, adv_t, epsilon))
+        tf.reduce_mean(clipped_surrogate_loss(prob_ratios_t, adv_t, epsilon))
     ],
-    "entropy_loss": lambda logits_t, w_t: [-tf.reduce_mean(w_t * policy.entropy(logits_t))],
+    "entropy_loss": lambda logits_t, w_t: [-tf.reduce_mean(w_t * Categorical(logits_t).entropy())],
 }
 
 CASES = [
@@ -113,7 +115,7 @@ def test_matches_the_reference(name, case, float_type, tolerance):
 
 def test_uniform_kl():
     logits = tf.math.log([[0.5, 0.5], [0.9, 0.1]])
-    np.testing.assert_allclose(policy.uniform_kl(logits), [0, np.log(0.5 / 0.3)], atol=1e-6)
+    np.testing.assert_allclose(Categorical(logits).uniform_kl(), [0, np.log(0.5 / 0.3)], atol=1e-6)
 
 
 def test_targets_carry_no_gradient():

@@ -5,6 +5,7 @@ from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.optimizers.optimizer import Optimizer
 from volley.rl.optimizers.refresher import Refresher
+from volley.rl.optimizers.update_rule import Coefficients
 
 
 def descend(variable, loss, step, count, after_step=lambda: None):
@@ -20,15 +21,9 @@ def descend(variable, loss, step, count, after_step=lambda: None):
     return loss(variable).numpy()
 
 
-def our_step(variable, rate, rotates, **options):
+def our_step(variable, rate, name, **options):
     optimizer = Optimizer(
-        {"w": variable},
-        rotated=["w"] * rotates,
-        beta1=0.9,
-        beta2=0.99,
-        epsilon=1e-12,
-        max_gradient_norm=0.5,
-        **options,
+        {"kernel": variable}, name, Coefficients(0.9, 0.99, 1e-12), 0.5, **options
     )
 
     def step(loss, tape):
@@ -46,7 +41,7 @@ def test_adam_matches_keras():
     def loss(w):
         return tf.reduce_sum(tf.sin(3 * w))
 
-    descend(ours, loss, our_step(ours, 0.01, rotates=False), 30)
+    descend(ours, loss, our_step(ours, 0.01, "adam"), 30)
     descend(theirs, loss, lambda v, t: keras.apply_gradients([(t.gradient(v, theirs), theirs)]), 30)
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
@@ -57,16 +52,16 @@ def test_rotation_beats_adam_on_correlated_inputs():
     inputs = np.float32(generator.normal(size=(200, 24)) @ mixing.T)
     targets = inputs @ np.float32(generator.normal(size=(24, 16)))
 
-    def final_loss(rotates):
+    def final_loss(name):
         w = tf.Variable(tf.zeros([24, 16]))
-        step = our_step(w, 0.05, rotates)
+        step = our_step(w, 0.05, name)
 
         def loss(w):
             return tf.reduce_mean((inputs @ w - targets) ** 2)
 
         return descend(w, loss, step, 250, lambda: step.refresher.count(1))
 
-    assert final_loss(rotates=True) < final_loss(rotates=False) / 2
+    assert final_loss("soap") < final_loss("adam") / 2
 
 
 def test_centred_rmsprop_matches_keras_and_takes_a_rate_factor():
@@ -76,7 +71,7 @@ def test_centred_rmsprop_matches_keras_and_takes_a_rate_factor():
     def loss(w):
         return tf.reduce_sum(tf.sin(3 * w))
 
-    step = our_step(ours, 1e-3, rotates=False, is_rmsprop=True, rate_factors={"w": 2})
+    step = our_step(ours, 1e-3, "rmsprop", rate_factors={"kernel": 2})
     descend(ours, loss, step, 10)
     descend(theirs, loss, lambda v, t: keras.apply_gradients([(t.gradient(v, theirs), theirs)]), 10)
     np.testing.assert_allclose(ours, theirs, atol=1e-4)

@@ -1,1 +1,1 @@
-"""What families of agents share: base classes and their settings."""
+"""What several agents share: one base class, settings, networks and functions."""

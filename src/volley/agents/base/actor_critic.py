@@ -1,28 +1,25 @@
-"""What policy-gradient agents share: the network, acting, and the sum of the loss's terms."""
+"""The settings, the network and the functions that PPO and IMPALA share."""
 
-import abc
 import dataclasses
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from volley.agents.base.configs import UnrollConfig
-from volley.agents.base.network_agent import Loss
-from volley.agents.base.value_agent import ValueAgent, ValueConfig
+from volley.agents.base.configs import UnrollConfig, ValueConfig
 from volley.common.settings import setting
 from volley.envs.base import EnvSpec
-from volley.envs.specs import Nest
+from volley.envs.specs import ArraySpec, Nest
 from volley.rl.core import actions
-from volley.rl.core.agent import ActContext, Compute, Metrics, UpdateContext
-from volley.rl.core.step import Batch, Step, transitions
+from volley.rl.core.agent import ActContext, Compute, Metrics
+from volley.rl.core.step import Step, transitions
+from volley.rl.distributed import replicas
 from volley.rl.losses.returns import lambda_returns
 from volley.rl.networks import layers
 from volley.rl.networks.base import LstmConfig, Network
 from volley.rl.networks.distributions import Categorical, Gaussian
-from volley.rl.networks.last_action import with_last_action
-from volley.rl.networks.value_scale import ValueScale
 
-_FIRST_LOG_DEVIATION = -0.5  # of an action whose bounds are -1 and 1
+_INITIAL_LOG_DEVIATION = -0.5  # of an action whose bounds are -1 and 1
+_MIN_VALUE_SCALE_RATE = 0.02  # of its moving average
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +39,36 @@ class ActorCriticConfig(LstmConfig, ValueConfig, UnrollConfig):
         super().check(spec)
 
 
+class ValueScale(tf.Module):
+    """Value normalisation: a value head learns in units of the returns' standard deviation."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.moments = tf.Variable([0.0, 0.0], trainable=False)  # the mean, and the mean square
+        self.batches_seen = tf.Variable(0.0, trainable=False)
+
+    @property
+    def spread(self) -> tf.Tensor:
+        """At least 1, so that noise is never magnified where all returns are alike."""
+        return tf.sqrt(tf.maximum(self.moments[1] - tf.square(self.moments[0]), 1.0))
+
+    def __call__(self, standard_values: tf.Tensor) -> tf.Tensor:
+        return standard_values * self.spread + self.moments[0]
+
+    def shrink(self, factor: tf.Tensor) -> None:
+        self.moments.assign(self.moments * tf.stack([factor, factor**2]))
+
+    def update(self, steps: Step, config: ActorCriticConfig) -> None:
+        """Moves the moments towards those of the lambda returns of these unrolls."""
+        values = steps.extras["value"]
+        r_t, discount_t, is_real = transitions(steps, values, config.discount)
+        returns = lambda_returns(r_t, discount_t, values[1:], config.trace_decay)
+        shares = [replicas.mean_share(returns**power, is_real) for power in (1, 2)]
+        seen = replicas.total(tf.stack(shares))
+        rate = tf.maximum(1 / self.batches_seen.assign_add(1.0), _MIN_VALUE_SCALE_RATE)
+        self.moments.assign_add(rate * (seen - self.moments))
+
+
 class Prediction(NamedTuple):
     policy: Categorical | Gaussian
     value: tf.Tensor
@@ -51,14 +78,14 @@ class Prediction(NamedTuple):
 
 class PolicyValueNetwork(Network):
     def __init__(self, config: ActorCriticConfig, spec: EnvSpec, compute: Compute) -> None:
-        super().__init__(config, spec, compute, config.lstm_units, wiring=config)
+        super().__init__(config, spec, compute, config.lstm_units, lstm_config=config)
         width = actions.width(spec.action)
         self.policy_head = layers.Dense(width, gain=0.01)
         self.value_head = layers.Dense(1, gain=0.1)
         self.value_scale = ValueScale() if config.normalize_values else None
         self.log_deviation = None
         if actions.is_continuous(spec.action):
-            self.log_deviation = tf.Variable(tf.fill([width], _FIRST_LOG_DEVIATION))
+            self.log_deviation = tf.Variable(tf.fill([width], _INITIAL_LOG_DEVIATION))
 
     def __call__(self, observation: Nest, is_first: tf.Tensor, state: Nest) -> Prediction:
         features, state = self.features(observation, is_first, state)
@@ -70,69 +97,40 @@ class PolicyValueNetwork(Network):
         return Prediction(Gaussian(outputs, log_deviation), value, features, state)
 
 
-class ActorCritic(ValueAgent):
-    """Samples from a categorical or a Gaussian policy, and leaves `terms` to the algorithm."""
+def sample_action(
+    policy: Categorical | Gaussian, spec: ArraySpec, context: ActContext
+) -> tuple[tf.Tensor, Metrics]:
+    """Gives an action, and the extras that a loss needs. Evaluation plays a Gaussian's mean."""
+    choice = policy.sample(context.seed)
+    extras = {"log_probability": policy.log_probability(choice)}
+    if isinstance(policy, Gaussian):
+        extras["unclipped"] = choice
+        choice = policy.mode() if context.is_evaluation else choice
+    return actions.from_choice(spec, choice), extras
 
-    VALUE_HEADS = ("value_head",)
-    VALUE_EXTRAS = ("value",)
-    config: ActorCriticConfig
-    network: PolicyValueNetwork
 
-    def make_network(self) -> PolicyValueNetwork:
-        return PolicyValueNetwork(self.config, self.spec, self.compute)
+def action_log_probability(
+    policy: Categorical | Gaussian, steps: Step, spec: ArraySpec
+) -> tf.Tensor:
+    """Gives the [T, B] log-probabilities of the actions that `sample_action` chose."""
+    if isinstance(policy, Categorical):
+        return policy.log_probability(actions.to_index(spec, steps.action))
+    return policy.log_probability(steps.extras["unclipped"])
 
-    def act(self, step: Step, state: Nest, context: ActContext) -> tuple[Nest, Nest, Nest]:
-        state = self.state_for(step, state)
-        policy, value, _, state = self.network(step.observation, step.is_first, state)
-        choice = policy.sample(context.seed)
-        extras = {
-            "log_probability": policy.log_probability(choice),
-            "value": self.in_env_units(value),
-        }
-        if isinstance(policy, Gaussian):
-            extras["unclipped"] = choice
-            choice = policy.mode() if context.is_evaluation else choice
-        action = actions.from_choice(self.spec.action, choice)
-        return action, self.with_unit(extras, step), with_last_action(state, action)
 
-    def prepare(self, batch: Batch) -> Batch:
-        batch = super().prepare(batch)
-        if self.network.value_scale:
-            values = batch.steps.extras["value"]
-            r_t, discount_t, is_real = transitions(batch.steps, values, self.config.discount)
-            returns = lambda_returns(r_t, discount_t, values[1:], self.config.trace_decay)
-            self.network.value_scale.update(returns, is_real)
-        return batch
-
-    def shrink_values(self, factor: tf.Tensor) -> None:
-        super().shrink_values(factor)
-        if self.network.value_scale:
-            self.network.value_scale.shrink(factor)
-
-    def loss(self, minibatch: Batch, context: UpdateContext) -> Loss:
-        config, steps = self.config, minibatch.steps
-        prediction = self.network(steps.observation, steps.is_first, minibatch.state)
-        if isinstance(prediction.policy, Categorical):
-            choice = actions.to_index(self.spec.action, steps.action)
-        else:
-            choice = steps.extras["unclipped"]
-        terms = self.terms(steps, prediction, prediction.policy.log_probability(choice))
-        if scale := self.network.value_scale:
-            terms["value_loss"] /= tf.square(scale.spread)
-            terms["policy_loss"] /= 1.0 if config.normalize_advantages else scale.spread
-        pull_share = (1 - context.progress) ** config.uniform_kl_decay
-        total = (
-            terms["policy_loss"]
-            + config.value_weight * terms["value_loss"]
-            - config.entropy_weight * terms["entropy"]
-            + config.uniform_kl_weight * pull_share * terms["uniform_kl"]
-        )
-        return Loss(total, terms, prediction.features)
-
-    @abc.abstractmethod
-    def terms(self, steps: Step, prediction: Prediction, log_pi: tf.Tensor) -> Metrics:
-        """Gives `policy_loss`, `value_loss`, `entropy`, `uniform_kl` and what else to log.
-
-        Args:
-            log_pi: [T, B] log-probabilities that the network now gives the rows' actions.
-        """
+def total_loss(
+    terms: Metrics, config: ActorCriticConfig, scale: ValueScale | None, progress: tf.Tensor
+) -> tuple[tf.Tensor, Metrics]:
+    """Gives the weighted sum of the four terms, and the terms after value normalisation."""
+    terms = dict(terms)
+    if scale:
+        terms["value_loss"] /= tf.square(scale.spread)
+        terms["policy_loss"] /= 1.0 if config.normalize_advantages else scale.spread
+    annealing = (1 - progress) ** config.uniform_kl_decay
+    total = (
+        terms["policy_loss"]
+        + config.value_weight * terms["value_loss"]
+        - config.entropy_weight * terms["entropy"]
+        + config.uniform_kl_weight * annealing * terms["uniform_kl"]
+    )
+    return total, terms

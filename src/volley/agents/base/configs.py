@@ -1,13 +1,38 @@
-"""The settings that agents share. Each agent's presets change their defaults."""
+"""The settings that agents share, and the table in which an agent changes their defaults."""
 
 import dataclasses
-from typing import Literal
+from typing import Any
 
 from volley.common.settings import setting
 from volley.envs.base import EnvSpec
 from volley.rl.core.agent import AgentConfig
 from volley.rl.core.experience import Schedule, Unrolls, Windows
 from volley.rl.networks.encoder import EncoderConfig
+from volley.rl.optimizers.optimizer import OptimizerName
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Hyperparameters:
+    """Every value in which a built-in agent differs from the defaults that its `Config` declares.
+
+    Of the sections that apply to a run, a later one overrides an earlier one. Assigning the table
+    in a class gives that class the `PRESETS` and `OUTSIDE_ATARI` that users copy or replace.
+    """
+
+    # These two count as defaults of the `Config`, so a subclass with its own presets keeps them.
+    every_preset: dict[str, Any] = dataclasses.field(default_factory=dict)
+    fast_on_atari: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    fast: dict[str, Any] = dataclasses.field(default_factory=dict)
+    fast_outside_atari: dict[str, Any] = dataclasses.field(default_factory=dict)
+    published: dict[str, Any]
+
+    def __set_name__(self, agent: Any, name: str) -> None:
+        agent.PRESETS = {"fast": self.fast, "published": self.published}
+        if self.fast_outside_atari:
+            agent.OUTSIDE_ATARI = {"fast": self.fast_outside_atari}
+        if self.every_preset or self.fast_on_atari:
+            vars(agent)["Config"].HYPERPARAMETERS = self
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +42,7 @@ class NetworkConfig(AgentConfig, EncoderConfig):
     minibatch_size: int = setting(256, 1)
     discount: float = setting(0.99, 0, 1)
 
-    optimizer: Literal["soap", "adam", "rmsprop"] = "soap"
+    optimizer: OptimizerName = "soap"
     learning_rate: float = setting(1e-3, 0, 1e6)
     rate_decay_power: float = setting(1.0, 0, 100)
     final_rate_share: float = setting(0.1, 0, 1)
@@ -32,8 +57,21 @@ class NetworkConfig(AgentConfig, EncoderConfig):
         self.check_observation(spec)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ValueConfig:
+    """The settings of every agent that learns values."""
+
+    scale_rewards: bool = False
+
+    @property
+    def has_reward_scale(self) -> bool:
+        return self.scale_rewards
+
+
 @dataclasses.dataclass(frozen=True)
 class UnrollConfig(NetworkConfig):
+    """The settings of an on-policy agent, which trains on fresh unrolls and then drops them."""
+
     epochs: int = setting(3, 1, 1000)
     schedule: Schedule = "lockstep"
     lag_rounds: int = setting(1, 0, 8)
@@ -57,6 +95,8 @@ class UnrollConfig(NetworkConfig):
 
 @dataclasses.dataclass(frozen=True)
 class ReplayConfig(NetworkConfig):
+    """The settings of an off-policy agent, which samples from a replay buffer."""
+
     return_steps: int = setting(1, 1, 100)
     replay_steps: int = setting(100_000, 1, 10**10)
     warmup_steps: int = setting(5000, 0, 10**10)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from volley.agents.base.reward_scale import RewardScaler
 from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
 from volley.rl.core.agent import PLAIN, PRIORITY, Agent, Compute, Metrics, UpdateContext, Variables
@@ -12,9 +13,10 @@ from volley.rl.core.step import Batch
 from volley.rl.core.variables import named_variables
 from volley.rl.distributed import replicas
 from volley.rl.networks.base import Network
-from volley.rl.networks.targets import Target
+from volley.rl.networks.targets import TargetNetwork
 from volley.rl.optimizers.ema import WeightAverage
 from volley.rl.optimizers.optimizer import Optimizer
+from volley.rl.optimizers.update_rule import Coefficients
 
 
 class Loss(NamedTuple):
@@ -26,29 +28,28 @@ class Loss(NamedTuple):
     priorities: tf.Tensor | None = None  # [B]
 
     def plus(self, name: str, term: tf.Tensor, weight: float) -> "Loss":
+        """Adds a weighted term to the total, and logs it under `name`."""
         return self._replace(total=self.total + weight * term, terms=self.terms | {name: term})
 
 
 class NetworkAgent(Agent):
+    """Holds the variables and takes the gradient steps. The algorithm is all in the subclass."""
+
     def __init__(self, config: Any, spec: EnvSpec, compute: Compute = PLAIN) -> None:
         super().__init__(config, spec, compute)
+        self._reward_scaler = self.make_reward_scaler()
         self.network: Any = self.make_built_network()
         self.extensions = self.make_extensions()
         self.target: Any = self.make_target()
         trained = named_variables(self.network, only_trainable=True)
         self._average = WeightAverage(dict(trained), config.average_updates)
         trained |= named_variables(self.extensions, "extensions", only_trainable=True)
-        # Rotated heads move too slowly.
-        hidden = [name for name in trained if name.endswith("kernel") and "_head/" not in name]
         self.optimizer = Optimizer(
             trained,
-            rotated=hidden if config.optimizer == "soap" else (),
-            is_rmsprop=config.optimizer == "rmsprop",
+            config.optimizer,
+            Coefficients(config.adam_beta1, config.adam_beta2, config.adam_epsilon),
+            config.max_gradient_norm,
             rate_factors={name: self.rate_factor(name) for name in trained},
-            beta1=config.adam_beta1,
-            beta2=config.adam_beta2,
-            epsilon=config.adam_epsilon,
-            max_gradient_norm=config.max_gradient_norm,
         )
 
     @abc.abstractmethod
@@ -64,10 +65,14 @@ class NetworkAgent(Agent):
         """Makes built layers that only the loss needs. They train, but no actor gets them."""
         return {}
 
-    def make_target(self) -> Target | None:
+    def make_target(self) -> TargetNetwork | None:
         return None
 
+    def make_reward_scaler(self) -> RewardScaler:
+        return RewardScaler(is_enabled=False)
+
     def rate_factor(self, weights_name: str) -> float:
+        """Gives the factor on the learning rate of one variable."""
         return 1.0
 
     @abc.abstractmethod
@@ -75,7 +80,7 @@ class NetworkAgent(Agent):
 
     @property
     def policy(self) -> Variables:
-        return named_variables(self.network)
+        return named_variables(self.network) | self._reward_scaler.variables
 
     @property
     def state(self) -> Variables:
@@ -83,29 +88,32 @@ class NetworkAgent(Agent):
         own |= named_variables(self._average, "average")
         return own | (self.target.variables if self.target else {})
 
+    @property
+    def reward_unit(self) -> tf.Tensor | float:
+        """The reward that counts as 1 in the network's values and in a prepared batch."""
+        return self._reward_scaler.unit
+
     def initial_state(self, batch_size: int) -> Nest:
         return self.network.initial_state(batch_size)
 
     def prepare(self, batch: Batch) -> Batch:
+        """Updates the running statistics of observations."""
         self.network.encoder.update_statistics(batch.steps.observation)
         return batch
 
     def update(self, minibatch: Batch, context: UpdateContext) -> Metrics:
         with self._average.training():
-            return self._descend(minibatch, context)
-
-    def _descend(self, minibatch: Batch, context: UpdateContext) -> Metrics:
-        if self.target:
-            self.target.follow(self.optimizer.steps)
-        with tf.GradientTape() as tape:
-            loss = self.loss(minibatch, context)
-        metrics = replicas.total({**loss.terms, "loss": loss.total})
-        metrics |= self.optimizer.minimize(loss.total, tape, self._learning_rate(context))
+            if self.target:
+                self.target.update(self.optimizer.steps)
+            with tf.GradientTape() as tape:
+                loss = self.loss(minibatch, context)
+            metrics = replicas.total({**loss.terms, "loss": loss.total})
+            metrics |= self.optimizer.minimize(loss.total, tape, self._learning_rate(context))
         return metrics if loss.priorities is None else metrics | {PRIORITY: loss.priorities}
 
     def _learning_rate(self, context: UpdateContext) -> tf.Tensor:
         updates = tf.cast(self.optimizer.steps + 1, tf.float32)
-        warmth = tf.minimum(updates / max(self.config.warmup_updates, 1), 1.0)
+        warmup = tf.minimum(updates / max(self.config.warmup_updates, 1), 1.0)
         unused_share = tf.maximum(1 - context.progress, 0.0)
         share = tf.maximum(unused_share**self.config.rate_decay_power, self.config.final_rate_share)
-        return self.config.learning_rate * warmth * share
+        return self.config.learning_rate * warmup * share

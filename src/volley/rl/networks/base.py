@@ -1,4 +1,4 @@
-"""What lies under an agent's heads: the encoder, and a memory if it has one."""
+"""The trunk under an agent's heads: the encoder, and optionally an LSTM."""
 
 import abc
 import dataclasses
@@ -23,7 +23,7 @@ class LstmConfig:
     lstm_skip_connection: bool = True
 
 
-PLAIN_LSTM = LstmConfig()
+DEFAULT_LSTM = LstmConfig()
 
 
 class Network(tf.Module, abc.ABC):
@@ -36,15 +36,17 @@ class Network(tf.Module, abc.ABC):
         compute: Compute,
         lstm_units: int = 0,
         noise_scale: float = 0.0,
-        wiring: LstmConfig = PLAIN_LSTM,
+        lstm_config: LstmConfig = DEFAULT_LSTM,
     ) -> None:
         super().__init__()
         self._observation_spec, self._action_spec = spec.observation, spec.action
-        self._sees_last_action = wiring.last_action_and_reward
-        self._skips_lstm = wiring.lstm_skip_connection or not lstm_units
+        self._sees_last_action = lstm_config.last_action_and_reward
+        self._skips_lstm = lstm_config.lstm_skip_connection or not lstm_units
         self.encoder = Encoder(config, spec, compute, noise_scale)
-        beside = last_action.width(spec.action) if self._sees_last_action else 0
-        self.lstm = layers.Lstm(lstm_units, self.encoder.size + beside) if lstm_units else None
+        extra_inputs = last_action.width(spec.action) if self._sees_last_action else 0
+        self.lstm = (
+            layers.Lstm(lstm_units, self.encoder.size + extra_inputs) if lstm_units else None
+        )
         self.size = lstm_units + (self.encoder.size if self._skips_lstm else 0)
 
     @abc.abstractmethod
@@ -59,11 +61,11 @@ class Network(tf.Module, abc.ABC):
     def initial_state(self, batch_size: int) -> Nest:
         if not self.lstm:
             return ()
-        memory = self.lstm.initial_state(batch_size)
+        lstm_state = self.lstm.initial_state(batch_size)
         if not self._sees_last_action:
-            return memory
+            return lstm_state
         action = tf.zeros([batch_size, *self._action_spec.shape], self._action_spec.dtype)
-        return {"lstm": memory, last_action.LAST_ACTION: action}
+        return {"lstm": lstm_state, last_action.LAST_ACTION: action}
 
     def features(
         self, observation: Nest, is_first: tf.Tensor, state: Nest, seed: tf.Tensor | None = None
@@ -74,8 +76,8 @@ class Network(tf.Module, abc.ABC):
             return features, state
         if self._sees_last_action:
             inputs, state = last_action.join_inputs(features, state, self._action_spec)
-            outputs, memory = self.lstm(inputs, is_first, state["lstm"])
-            state = {**state, "lstm": memory}
+            outputs, lstm_state = self.lstm(inputs, is_first, state["lstm"])
+            state = {**state, "lstm": lstm_state}
         else:
             outputs, state = self.lstm(features, is_first, state)
         return tf.concat([features, outputs], -1) if self._skips_lstm else outputs, state

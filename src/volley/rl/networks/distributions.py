@@ -1,4 +1,4 @@
-"""What a policy gives: a distribution over choices, whose last axis is the action's own."""
+"""Action distributions. A choice is an index, or a vector in which -1 and 1 are the bounds."""
 
 import contextlib
 import contextvars
@@ -10,7 +10,6 @@ import numpy as np
 import tensorflow as tf
 
 from volley.rl.distributed import replicas
-from volley.rl.losses import policy
 from volley.rl.networks.layers import lengths
 
 _LOG_ROOT_TAU = math.log(math.tau) / 2
@@ -25,27 +24,31 @@ class Categorical(NamedTuple):
         flat = tf.reshape(self.logits, [-1, count])
         choice = tf.random.stateless_categorical(flat, 1, seed, tf.int32)
         # Logits that are not finite yield an index past the end. The learner reports them.
-        return _drawn(self, tf.reshape(tf.minimum(choice, count - 1), leading))
+        return _record(self, tf.reshape(tf.minimum(choice, count - 1), leading))
 
     def mode(self) -> tf.Tensor:
         likeliest = tf.argmax(self.logits, -1, tf.int32)
-        return _drawn(self, tf.minimum(likeliest, self.logits.shape[-1] - 1))
+        return _record(self, tf.minimum(likeliest, self.logits.shape[-1] - 1))
 
     def probabilities(self) -> tf.Tensor:
         return tf.nn.softmax(self.logits)
 
     def log_probability(self, choice: tf.Tensor) -> tf.Tensor:
-        return policy.log_probability(self.logits, choice)
+        chosen = tf.one_hot(choice, self.logits.shape[-1], dtype=self.logits.dtype)
+        return tf.reduce_sum(chosen * tf.nn.log_softmax(self.logits), axis=-1)
 
     def entropy(self) -> tf.Tensor:
-        return policy.entropy(self.logits)
+        log_probabilities = tf.nn.log_softmax(self.logits)
+        return -tf.reduce_sum(tf.exp(log_probabilities) * log_probabilities, axis=-1)
 
     def uniform_kl(self) -> tf.Tensor:
-        return policy.uniform_kl(self.logits)
+        """Gives KL(uniform || policy), whose gradient, unlike entropy's, reaches rare actions."""
+        cross_entropy = -tf.reduce_mean(tf.nn.log_softmax(self.logits), axis=-1)
+        return cross_entropy - math.log(self.logits.shape[-1])
 
 
 class EpsilonGreedy(NamedTuple):
-    """The best choice, but for a share of epsilon in which all are equally likely."""
+    """The greedy choice, or with probability epsilon a uniformly random one."""
 
     q_values: tf.Tensor  # [B, choices]
     epsilon: tf.Tensor  # [B]
@@ -55,10 +58,10 @@ class EpsilonGreedy(NamedTuple):
         chance, pick = tf.unstack(tf.random.stateless_uniform([2, rows], seed))
         choice = tf.where(chance < self.epsilon, tf.cast(pick * count, tf.int32), self.mode())
         # Values that are not finite have no best one.
-        return _drawn(self, tf.minimum(choice, count - 1))
+        return _record(self, tf.minimum(choice, count - 1))
 
     def mode(self) -> tf.Tensor:
-        return _drawn(self, tf.argmax(self.q_values, -1, tf.int32))
+        return _record(self, tf.argmax(self.q_values, -1, tf.int32))
 
     def probabilities(self) -> tf.Tensor:
         count, epsilon = self.q_values.shape[-1], self.epsilon[:, None]
@@ -79,10 +82,10 @@ class Gaussian(NamedTuple):
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
         noise = replicas.normal(lengths(self.mean), seed)
-        return _drawn(self, self.mean + tf.exp(self.log_deviation) * noise)
+        return _record(self, self.mean + tf.exp(self.log_deviation) * noise)
 
     def mode(self) -> tf.Tensor:
-        return _drawn(self, self.mean)
+        return _record(self, self.mean)
 
     def log_probability(self, choice: tf.Tensor) -> tf.Tensor:
         noise = (choice - self.mean) * tf.exp(-self.log_deviation)
@@ -108,11 +111,11 @@ class SquashedGaussian(NamedTuple):
     log_deviation: tf.Tensor
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
-        return _drawn(self, tf.tanh(Gaussian(*self).sample(seed)))
+        return _record(self, tf.tanh(Gaussian(*self).sample(seed)))
 
     def mode(self) -> tf.Tensor:
         """The tanh of the Gaussian's mode. A wide one's density is higher near -1 and 1."""
-        return _drawn(self, tf.tanh(self.mean))
+        return _record(self, tf.tanh(self.mean))
 
     def log_probability(self, choice: tf.Tensor) -> tf.Tensor:
         edge = 1 - np.finfo(np.float32).eps  # rounding puts samples on -1 and 1 themselves
@@ -139,7 +142,7 @@ _draws: contextvars.ContextVar[list[Draw]] = contextvars.ContextVar("draws")
 
 @contextlib.contextmanager
 def noting_draws() -> Iterator[list[Draw]]:
-    """Lists the samples and modes taken inside. So an export finds any agent's distribution."""
+    """Records the samples and modes taken inside, by which an export finds an agent's policy."""
     token = _draws.set([])
     try:
         yield _draws.get()
@@ -147,7 +150,7 @@ def noting_draws() -> Iterator[list[Draw]]:
         _draws.reset(token)
 
 
-def _drawn(distribution: Distribution, choice: tf.Tensor) -> tf.Tensor:
+def _record(distribution: Distribution, choice: tf.Tensor) -> tf.Tensor:
     _draws.get([]).append(Draw(distribution, choice))
     return choice
 

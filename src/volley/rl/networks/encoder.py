@@ -17,7 +17,7 @@ from volley.rl.core.agent import Compute
 from volley.rl.networks import layers
 from volley.rl.networks.images import ImageEncoder, check_fits, image_layout
 from volley.rl.networks.normalizer import Normalizer
-from volley.rl.networks.torsos import PLANS, Padding
+from volley.rl.networks.torsos import TORSOS, Padding
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,11 +32,11 @@ class EncoderConfig:
     hidden_units: int | None = setting(None, 2, 65_536)
 
     def __post_init__(self) -> None:
-        if not plugins.is_plugin(self.network) and self.network not in PLANS:
-            raise unknown("agent.network", self.network, PLANS)
+        if not plugins.is_plugin(self.network) and self.network not in TORSOS:
+            raise unknown("agent.network", self.network, TORSOS)
 
     def check_observation(self, spec: EnvSpec) -> None:
-        if self.network in PLANS:
+        if self.network in TORSOS:
             check_fits(spec, self.network)
 
 
@@ -48,12 +48,12 @@ class Encoder(tf.Module):
     ) -> None:
         super().__init__()
         self._specs = tree.flatten(spec.observation)
-        self.custom = None if config.network in PLANS else _make_custom(config.network, spec)
+        self.custom = None if config.network in TORSOS else _make_custom(config.network, spec)
         self.images = {
             str(index): ImageEncoder(
                 leaf,
                 layout,
-                config.network,
+                TORSOS[config.network],
                 config.padding,
                 config.centre_images,
                 config.norm_convolutions,
@@ -69,26 +69,34 @@ class Encoder(tf.Module):
             and not (self.custom is not None or str(index) in self.images or leaf.categories)
         }
         self.vectors = layers.Dense(config.vector_units)
-        usual_units = PLANS[config.network].hidden_units if self.images else config.vector_units
-        self.size = config.hidden_units or usual_units
+        default_units = TORSOS[config.network].hidden_units if self.images else config.vector_units
+        self.size = config.hidden_units or default_units
         self._dtype = compute.precision if self.images else "float32"
         self.hidden = layers.Dense(self.size, noise_scale=noise_scale, precision=self._dtype)
         self.norm = layers.layer_norm() if config.layer_norm else None
 
     def __call__(
-        self, observation: Nest, beside: tf.Tensor | None = None, seed: tf.Tensor | None = None
+        self,
+        observation: Nest,
+        extra_inputs: tf.Tensor | None = None,
+        seed: tf.Tensor | None = None,
     ) -> tf.Tensor:
         """Turns [B, ...] or [T, B, ...] observations into as many [size] features.
 
         Args:
-            beside: further numbers to join to the vectors, such as a critic's action.
-            seed: for a noisy layer, which is quiet without one.
+            extra_inputs: further numbers to join to the vectors, such as a critic's action.
+            seed: for a noisy layer, which adds no noise without one.
         """
         first = tree.flatten(observation)[0]
         leading = layers.lengths(first)[: len(first.shape) - len(self._specs[0].shape)]
         pairs = zip(tree.flatten(observation), self._specs, strict=True)
         leaves = [tf.reshape(leaf, [-1, *spec.shape]) for leaf, spec in pairs]
-        parts, vectors = [], [] if beside is None else [tf.reshape(beside, [-1, beside.shape[-1]])]
+        parts, vectors = (
+            [],
+            []
+            if extra_inputs is None
+            else [tf.reshape(extra_inputs, [-1, extra_inputs.shape[-1]])],
+        )
         if self.custom is not None:
             features = self.custom(tree.unflatten_as(observation, leaves))
             parts.append(layers.flatten(features))

@@ -12,10 +12,10 @@ from volley.envs.specs import ArraySpec, by_path
 from volley.rl.core.agent import Compute, Precision
 from volley.rl.core.graphs import compiled
 from volley.rl.distributed import replicas
-from volley.rl.networks.torsos import PLANS, Padding, make_torso
+from volley.rl.networks.torsos import TORSOS, Convolutions, Padding, ResNet, TorsoSpec
 
 _SMALLEST_IMAGE_PIXELS = 20  # a smaller grid is read as a vector
-_FEWEST_IMAGES_PER_PIECE = 16
+_MIN_IMAGES_PER_PIECE = 16
 _CENTRED_SCALE = 32
 _MEAN_SCREENS = 10_000  # the mean screen is frozen after this many
 
@@ -46,7 +46,7 @@ def _is_scaled_image(spec: ArraySpec) -> bool:
 
 
 def check_fits(spec: EnvSpec, torso: str) -> None:
-    smallest = PLANS[torso].smallest_side_pixels
+    smallest = TORSOS[torso].smallest_side_pixels
     for path, leaf in by_path(spec.observation).items():
         image = image_layout(leaf, spec.is_frame_stack)
         if image and min(image.height, image.width) < smallest:
@@ -68,7 +68,7 @@ class ImageEncoder(tf.Module):
         self,
         spec: ArraySpec,
         layout: ImageLayout,
-        torso: str,
+        torso: TorsoSpec,
         padding: Padding,
         centres: bool,
         norms: bool,
@@ -77,15 +77,18 @@ class ImageEncoder(tf.Module):
         super().__init__()
         self._frames, self._height, self._width, self._colours = layout
         self._white = float(spec.maximum) if _is_scaled_image(spec) else None
-        self._square = PLANS[torso].square_pixels
-        self._margins = [PLANS[torso].margins(side, padding) for side in layout[1:3]]
-        self._precision, self._most_pieces = compute.precision, compute.pieces
+        self._square = torso.square_pixels
+        self._margins = [torso.margins(side, padding) for side in layout[1:3]]
+        self._precision, self._max_pieces = compute.precision, compute.pieces
         self._centres = centres
         frames = (
             _differences(self._frames) / _CENTRED_SCALE if centres else np.eye(self._frames) / 255
         )
         mixing = np.kron(frames, np.eye(self._square**2 * self._colours))
-        self.torso = make_torso(torso, mixing, norms, compute.precision, padding)
+        if torso.convolutions:
+            self.torso = Convolutions(torso, mixing, norms, compute.precision, padding)
+        else:
+            self.torso = ResNet(mixing, norms, compute.precision)
         if centres:
             screen = tf.zeros([self._height, self._width, self._colours])
             self.mean_screen = tf.Variable(screen, trainable=False)
@@ -94,7 +97,7 @@ class ImageEncoder(tf.Module):
     def __call__(self, pixels: tf.Tensor) -> tf.Tensor:
         pixels = self._levels(pixels)
         count = pixels.shape[0] or 0  # an exported policy does not know it
-        pieces = min(max(count // _FEWEST_IMAGES_PER_PIECE, 1), self._most_pieces)
+        pieces = min(max(count // _MIN_IMAGES_PER_PIECE, 1), self._max_pieces)
         mean = tf.zeros([])
         if self._centres:
             # Whole grey levels, so that a still background is exactly zero in any precision.
@@ -102,7 +105,7 @@ class ImageEncoder(tf.Module):
             mean = tf.cast(self._fold(tf.stack([screen] * self._frames)), tf.float32)
 
         def encode(piece: tf.Tensor) -> tf.Tensor:
-            return self.torso(_less_mean(self._fold(piece), mean, self._precision))
+            return self.torso(_subtract_mean(self._fold(piece), mean, self._precision))
 
         if pieces == 1:
             return encode(pixels)
@@ -134,13 +137,13 @@ class ImageEncoder(tf.Module):
         if not self._centres:
             return
         stacks = tf.reshape(self._levels(pixels), [-1, self._frames, *self.mean_screen.shape])
-        is_open = self.screens_seen < _MEAN_SCREENS
+        is_early = self.screens_seen < _MEAN_SCREENS
         deviation = tf.cond(
-            is_open,
+            is_early,
             lambda: tf.reduce_sum(tf.cast(stacks[:, -1], tf.float32) - self.mean_screen, 0),
             lambda: tf.zeros_like(self.mean_screen),
         )
-        deviation, count = replicas.total((deviation, tf.where(is_open, stacks.shape[0] * 1.0, 0)))
+        deviation, count = replicas.total((deviation, tf.where(is_early, stacks.shape[0] * 1.0, 0)))
         self.mean_screen.assign_add(deviation / self.screens_seen.assign_add(count))
 
 
@@ -151,7 +154,7 @@ def _gather_squares(words: tf.Tensor) -> tf.Tensor:
 
 
 @compiled
-def _less_mean(pixels: tf.Tensor, mean: tf.Tensor, precision: Precision) -> tf.Tensor:
+def _subtract_mean(pixels: tf.Tensor, mean: tf.Tensor, precision: Precision) -> tf.Tensor:
     return tf.cast(tf.cast(pixels, tf.float32) - mean, precision)
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from volley.envs.specs import ArraySpec, Nest
 from volley.rl.core import actions
-from volley.rl.core.step import Step
+from volley.rl.core.step import Batch, Step
 from volley.rl.networks.layers import lengths
 
 LAST_ACTION = "last_action"
@@ -33,7 +33,7 @@ def with_last_action(state: Nest, action: Nest) -> Nest:
 
 
 def with_inputs(state: Nest, steps: Step, spec: ArraySpec) -> Nest:
-    """Readies the state before [B] or [T, B] rows. An episode's first row gets zeros."""
+    """Adds the inputs of [B] or [T, B] rows to their state. An episode's first row gets zeros."""
     if not has_last_action(state):
         return state
     action, reward, is_first = state[LAST_ACTION][None], steps.reward, steps.is_first
@@ -47,6 +47,10 @@ def with_inputs(state: Nest, steps: Step, spec: ArraySpec) -> Nest:
         coded = tf.reshape(actions.to_unit(spec, action), [*lengths(reward), actions.width(spec)])
     inputs = tf.concat([coded, tf.tanh(reward)[..., None]], -1)
     return {**state, _INPUTS: tf.transpose(tf.where(is_first[..., None], 0.0, inputs), [1, 0, 2])}
+
+
+def with_batch_inputs(batch: Batch, spec: ArraySpec) -> Batch:
+    return batch._replace(state=with_inputs(batch.state, batch.steps, spec))
 
 
 def join_inputs(features: tf.Tensor, state: Nest, spec: ArraySpec) -> tuple[tf.Tensor, Nest]:

@@ -141,7 +141,7 @@ def max_pool(precision: Precision) -> tf.keras.layers.Layer:
 
 
 class Lstm(tf.Module):
-    """An LSTM that forgets everything at an episode's first step."""
+    """An LSTM whose state is reset at an episode's first step."""
 
     def __init__(self, units: int, input_size: int) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Brings an observation's numbers to about unit size, whatever units they come in."""
+"""Observation normalisation by running statistics."""
 
 import numpy as np
 import tensorflow as tf
@@ -6,7 +6,7 @@ import tensorflow as tf
 from volley.envs.specs import ArraySpec
 from volley.rl.distributed import replicas
 
-_MOST_SIZE = 10.0  # or a number that has hardly varied so far would swamp all others
+_CLIP = 10.0  # or a number that has hardly varied so far would swamp all others
 # Bounds that lie further out than this say nothing about the numbers within them.
 _LOOSE_BOUND_DEVIATIONS = 10.0
 
@@ -16,7 +16,7 @@ class Normalizer(tf.Module):
 
     Bounded ones are scaled to [-1, 1], from their bounds drawn in to where the data lies.
     A negative `count` marks another environment's statistics. The next update replaces them for
-    each number whose values lie far outside them, since pooling would bury it for good.
+    each number whose values lie far outside them, since pooling would hide its variation for good.
     """
 
     def __init__(self, spec: ArraySpec) -> None:
@@ -26,7 +26,7 @@ class Normalizer(tf.Module):
             for each in (*spec.centre_and_reach(), spec.is_bounded)
         )
         self._deviations = np.where(is_bounded, _LOOSE_BOUND_DEVIATIONS, 1).astype(np.float32)
-        self._most_spread = np.where(is_bounded, self._reach, np.inf).astype(np.float32)
+        self._max_spread = np.where(is_bounded, self._reach, np.inf).astype(np.float32)
         self._centre_shift = is_bounded.astype(np.float32)
         self.count = tf.Variable(0.0, trainable=False)
         self.mean = tf.Variable(self._centre, trainable=False)
@@ -34,11 +34,11 @@ class Normalizer(tf.Module):
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
         """Gives [N, numbers]. Until the first update it goes by the bounds alone."""
-        spread = tf.minimum(tf.sqrt(self.variance) * self._deviations, self._most_spread)
+        spread = tf.minimum(tf.sqrt(self.variance) * self._deviations, self._max_spread)
         spread = tf.where(spread > 0, spread, self._reach)
         shift = self._centre_shift * tf.clip_by_value(self._centre - self.mean, -spread, spread)
-        most = tf.where(tf.abs(self.count) > 0, _MOST_SIZE, np.finfo(np.float32).max)
-        return tf.clip_by_value((self._as_rows(values) - self.mean - shift) / spread, -most, most)
+        limit = tf.where(tf.abs(self.count) > 0, _CLIP, np.finfo(np.float32).max)
+        return tf.clip_by_value((self._as_rows(values) - self.mean - shift) / spread, -limit, limit)
 
     def update(self, values: tf.Tensor) -> None:
         """Merges every replica's values into the statistics (Chan et al., 1979)."""
@@ -52,7 +52,7 @@ class Normalizer(tf.Module):
         mean += mean_of(numbers - mean)  # undoes the rounding, so that a constant has no variance
         variance = mean_of(tf.square(numbers - mean))
         count, step = tf.abs(self.count) + rows, mean - self.mean
-        is_far = variance + step * step > _MOST_SIZE**2 * self.variance
+        is_far = variance + step * step > _CLIP**2 * self.variance
         share = tf.where((self.count < 0) & is_far, 1.0, rows / count)
         between = share * (1 - share) * step * step
         self.variance.assign((1 - share) * self.variance + share * variance + between)

@@ -1,4 +1,4 @@
-"""A copy of a network that lags behind it, to take targets from."""
+"""A target network: a lagging copy, updated periodically or by Polyak averaging."""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -11,7 +11,7 @@ from volley.rl.networks.layers import seeded
 Copy = TypeVar("Copy")
 
 
-class Target(Generic[Copy]):
+class TargetNetwork(Generic[Copy]):
     def __init__(
         self, source: Copy, make: Callable[[], Copy], every_updates: int = 1, share: float = 1.0
     ) -> None:
@@ -22,7 +22,7 @@ class Target(Generic[Copy]):
         self._sources = named_variables(source, "target")
         self._every_updates, self._share = every_updates, share
 
-    def follow(self, updates: tf.Tensor) -> None:
+    def update(self, updates: tf.Tensor) -> None:
         """Call it before each update, with the count so far. The first call copies it whole."""
         for name, copy in self.variables.items():
             source = tf.convert_to_tensor(self._sources[name])

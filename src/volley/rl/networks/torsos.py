@@ -1,8 +1,7 @@
 """Convolutional torsos, from [N, height, width, channels] to flat features."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -13,13 +12,15 @@ from volley.rl.networks import layers
 Padding = Literal["cover", "valid", "same"]
 
 
-@dataclasses.dataclass(frozen=True)
-class TorsoPlan:
+class TorsoSpec(NamedTuple):
     # The torso takes squares of this many pixels a side, folded into the channels. An 8x8
     # convolution of stride 4 equals a 2x2 one over 4x4 squares, which runs faster.
     square_pixels: int
     smallest_side_pixels: int
     hidden_units: int
+    # The filters, size and stride of each, the first counted in squares. The ResNet has none.
+    convolutions: tuple[tuple[int, int, int], ...] = ()
+    sums_axes: bool = False
 
     def margins(self, side_pixels: int, padding: Padding) -> tuple[int, int]:
         """Gives the zeros to put before and after one side of an image."""
@@ -33,26 +34,12 @@ class TorsoPlan:
         return 0, (square - side_pixels) % (2 * square)
 
 
-PLANS: dict[str, TorsoPlan] = {
-    "axial": TorsoPlan(square_pixels=4, smallest_side_pixels=20, hidden_units=256),
-    "small": TorsoPlan(square_pixels=4, smallest_side_pixels=20, hidden_units=256),
-    "nature": TorsoPlan(square_pixels=4, smallest_side_pixels=36, hidden_units=512),
-    "resnet": TorsoPlan(square_pixels=1, smallest_side_pixels=8, hidden_units=256),
+TORSOS = {
+    "axial": TorsoSpec(4, 20, 256, ((16, 2, 1), (48, 4, 2)), sums_axes=True),
+    "small": TorsoSpec(4, 20, 256, ((16, 2, 1), (32, 4, 2))),  # Mnih et al., 2013
+    "nature": TorsoSpec(4, 36, 512, ((32, 2, 1), (64, 4, 2), (64, 3, 1))),  # Mnih et al., 2015
+    "resnet": TorsoSpec(1, 8, 256),  # Espeholt et al., 2018
 }
-
-
-def make_torso(
-    name: str, mixing: np.ndarray, norms: bool, precision: Precision, padding: Padding
-) -> tf.Module:
-    """The first layer sees `image @ mixing`, and the image has its `margins` already."""
-    options = mixing, norms, precision, "same" if padding == "same" else "valid"
-    if name == "resnet":  # Espeholt et al., 2018
-        return ResNet((16, 32, 32), mixing, norms, precision)
-    if name == "nature":  # Mnih et al., 2015
-        return Convolutions(((32, 2, 1), (64, 4, 2), (64, 3, 1)), *options)
-    if name == "small":  # Mnih et al., 2013
-        return Convolutions(((16, 2, 1), (32, 4, 2)), *options)
-    return AxialSums(((16, 2, 1), (48, 4, 2)), *options)
 
 
 def _norm(is_wanted: bool, precision: Precision) -> Callable[[tf.Tensor], tf.Tensor]:
@@ -60,53 +47,42 @@ def _norm(is_wanted: bool, precision: Precision) -> Callable[[tf.Tensor], tf.Ten
 
 
 class Convolutions(tf.Module):
+    """The first layer sees `image @ mixing`, and the image has its `margins` already."""
+
     def __init__(
         self,
-        filters_size_stride: tuple[tuple[int, int, int], ...],
+        spec: TorsoSpec,
         mixing: np.ndarray,
         norms: bool,
         precision: Precision,
-        later_padding: str,
+        padding: Padding,
     ) -> None:
         super().__init__()
-        first, *later = filters_size_stride
+        first, *later = spec.convolutions
+        later_padding = "same" if padding == "same" else "valid"
         self.convolutions = [
             layers.convolution(*first, precision, mixing=mixing),
             *(layers.convolution(*shape, precision, later_padding) for shape in later),
         ]
-        self.norms = [_norm(norms, precision) for _ in filters_size_stride]
+        self.norms = [_norm(norms, precision) for _ in self.convolutions]
+        self._sums_axes = spec.sums_axes
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
             x = tf.nn.relu(norm(convolution(x)))
-        return layers.flatten(self._read_out(x))
-
-    def _read_out(self, feature_map: tf.Tensor) -> tf.Tensor:
-        return feature_map
-
-
-class AxialSums(Convolutions):
-    """Gives each column's and each row's sum, in place of every cell of the feature map.
-
-    What is learned about an object at one place then carries over to all of its row and column.
-    """
-
-    def _read_out(self, feature_map: tf.Tensor) -> tf.Tensor:
-        return tf.concat([tf.reduce_sum(feature_map, axis) for axis in (1, 2)], axis=1)
+        if self._sums_axes:
+            # Each column's and each row's sum, in place of every cell. What is learned about an
+            # object at one place then carries over to all of its row and column.
+            x = tf.concat([tf.reduce_sum(x, axis) for axis in (1, 2)], axis=1)
+        return layers.flatten(x)
 
 
 class ResNet(tf.Module):
-    def __init__(
-        self,
-        filters_by_stage: tuple[int, ...],
-        mixing: np.ndarray,
-        norms: bool,
-        precision: Precision,
-    ) -> None:
+    def __init__(self, mixing: np.ndarray, norms: bool, precision: Precision) -> None:
         super().__init__()
         self.stages = [
             _Stage(filters, None if depth else mixing, norms, precision)
-            for depth, filters in enumerate(filters_by_stage)
+            for depth, filters in enumerate((16, 32, 32))
         ]
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:

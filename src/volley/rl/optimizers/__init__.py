@@ -1,1 +1,4 @@
-"""Optimisers, and the moving average of weights."""
+"""Optimisers, one module each, and an exponential moving average (EMA) of weights.
+
+To add an optimiser, derive from `UpdateRule` in a new module, and list it in `optimizer.py`.
+"""

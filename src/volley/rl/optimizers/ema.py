@@ -1,8 +1,8 @@
-"""Keeps a moving average of the trained weights in the network, so that it is what acts.
+"""Keeps an exponential moving average (EMA) of the trained weights in the network that acts.
 
 Most of each step is noise, which the average cancels, while the rate stays high enough to leave
-a plateau. The trained weights are stored as their lead over the average. That lead starts at
-zero, so whatever is written into a new network is also where its training starts.
+a plateau. The trained weights are stored as their difference from the average, `leads`. That
+starts at zero, so whatever is written into a new network is also where its training starts.
 """
 
 import contextlib

@@ -13,7 +13,8 @@ from volley.rl.core.graphs import Traced
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed import replicas
 from volley.rl.distributed.strategy import Strategy
-from volley.rl.optimizers.optimizer import Optimizer, next_refresh_step
+from volley.rl.optimizers.optimizer import Optimizer
+from volley.rl.optimizers.soap import next_refresh_step
 
 
 class Refresher:
@@ -66,7 +67,7 @@ def _refresh(optimizer: Optimizer, strategy: Strategy) -> tf.Tensor:
 
 
 def _of_first_replica(bases: list[tf.Tensor]) -> list[tf.Tensor]:
-    """Where eigenvalues are close, one bit of rounding would give learners unlike bases."""
+    """Where eigenvalues are close, one bit of rounding would give learners different bases."""
     context = tf.distribute.get_replica_context()
     if context.num_replicas_in_sync == 1:
         return bases

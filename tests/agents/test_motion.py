@@ -3,10 +3,10 @@ import pytest
 import tensorflow as tf
 
 from tests.support.agents import configure, make_agent, play_batch, update_context
+from volley.agents.ppo import cell_count, motion_target
 from volley.envs.specs import ArraySpec
 from volley.rl.core import variables
 from volley.rl.core.step import Step
-from volley.rl.losses.motion import cell_count, coming_motion
 
 SMALL = {"agent__envs": 4, "agent__unroll_steps": 8, "agent__minibatch_size": 32}
 
@@ -17,7 +17,7 @@ def shares(screens, last_rows=(), decay=0.5):
     stacks = np.stack([noise, screens], axis=1)[:, None]
     is_last = np.isin(np.arange(len(screens)), last_rows)[:, None]
     steps = Step(tf.constant(stacks), (), (), (), tf.constant(is_last), (), (), ())
-    result = tf.function(lambda: coming_motion(steps, decay), autograph=False)().numpy()[:, 0]
+    result = tf.function(lambda: motion_target(steps, decay), autograph=False)().numpy()[:, 0]
     assert result.shape[1] == cell_count(ArraySpec(stacks.shape[2:], np.uint8))
     return result
 
