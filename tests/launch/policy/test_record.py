@@ -18,9 +18,11 @@ from tests.support.runs import task, wait_for
 from volley import data
 from volley.common import seeds
 from volley.envs.factory import make_envs
-from volley.envs.games import slot_seeds
+from volley.envs.games import random_play, slot_seeds
 from volley.launch.policy import record
 from volley.launch.policy.sources import Source, open_source
+from volley.rl.acting.evaluator import agent_play
+from volley.rl.core.monitor import Monitor
 from volley.rl.data.inputs import SUFFIXES, open_parts
 from volley.rl.data.outputs import Output
 from volley.rl.tables.unrolls import join
@@ -34,13 +36,16 @@ def games_played(source, episodes, games_per_slot=1):
     with contextlib.closing(make_envs(source.env, slot_seeds(SEED, episodes))) as envs:
         rows, games = [[] for _ in range(envs.size)], []
         owed = [games_per_slot] * envs.size
-        decisions = record.play(source, envs, SEED)
+        if source.agent:
+            timesteps = agent_play(source.agent, envs, SEED, source.frames, Monitor())
+        else:
+            timesteps = random_play(envs, SEED)
         while any(owed):
-            decision = next(decisions)
+            timestep = next(timesteps)
             for slot in np.flatnonzero(owed):
-                whole = decision.step, decision.episode_return
+                whole = timestep.step, timestep.episode_return
                 rows[slot].append(tree.map_structure(lambda x, slot=slot: x[slot], whole))
-                if decision.step.is_last[slot]:
+                if timestep.step.is_last[slot]:
                     games.append(join(rows[slot], axis=0))
                     rows[slot], owed[slot] = [], owed[slot] - 1
     return games

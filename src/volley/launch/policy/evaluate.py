@@ -3,33 +3,27 @@
 import contextlib
 import json
 import statistics
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from volley.common import seeds
 from volley.envs import scores
-from volley.envs.base import BatchedEnv
 from volley.envs.config import AtariConfig, EnvConfig
-from volley.envs.factory import make_envs
-from volley.envs.games import Game, random_play, slot_seeds, whole_games
+from volley.envs.games import Game, whole_games
 from volley.envs.step import TimeStep
 from volley.launch.config.resolve import Layer
-from volley.launch.policy import timeouts, video
-from volley.launch.policy.sources import open_source
-from volley.launch.system import cores, runtime
+from volley.launch.policy import video
+from volley.launch.policy.rollout import Rollout, collect, playing
+from volley.launch.system import cores
 from volley.launch.system.display import format_score
-from volley.launch.system.progress import tracked
-from volley.launch.system.watchdog import Watchdog
-from volley.rl.acting.evaluator import agent_play
 
 _ATARI_FRAMES_PER_SECOND = 60
 _OTHER_SCREENS_PER_SECOND = 30
 
 
 def evaluate(
-    source: str,
+    operand: str,
     layers: Sequence[Layer],
     *,
     checkpoint_name: str | None,
@@ -41,50 +35,37 @@ def evaluate(
 ) -> None:
     if video_path:
         video.check_path(video_path, overwrite)
-    watchdog, layers = timeouts.split(source, layers)
-    threads = cores.allowed_cores()
-    seed = seeds.derive(seed, seeds.Stream.EVALUATION)
-    with runtime.output_to_stderr(), contextlib.ExitStack() as stack:
-        with watchdog.patience():
-            env, agent, frames = open_source(source, layers, checkpoint_name)
-            envs = make_envs(env, slot_seeds(seed, episodes), threads, renders=bool(video_path))
-        stack.enter_context(watchdog.closing(envs))
-        play = watchdog.watched(
-            agent_play(agent, envs, seed, frames or 0, watchdog)
-            if agent
-            else random_play(envs, seed)
-        )
-        if video_path:
-            film = video.recording(video_path, _screens_per_second(env), overwrite)
-            play = stack.enter_context(contextlib.closing(_filmed(play, envs, film, watchdog)))
-        games = list(tracked(whole_games(play, envs.spec, episodes), episodes))
-    result = _summarize(env, games) | {"checkpoint_frames": frames}
+    threads, renders = cores.allowed_cores(), bool(video_path)
+    with (
+        playing(operand, layers, checkpoint_name, episodes, seed, threads, renders) as rollout,
+        contextlib.closing(_with_video(rollout, video_path, overwrite)) as timesteps,
+    ):
+        games = collect(whole_games(timesteps, rollout.envs.spec, episodes), episodes)
+    result = _summarize(rollout.source.env, games) | {"checkpoint_frames": rollout.source.frames}
     print(json.dumps(result) if as_json else _describe(result), flush=True)
+
+
+def _with_video(
+    rollout: Rollout, path: Path | None, overwrite: bool
+) -> Generator[TimeStep, None, None]:
+    """Yields the rollout's time steps, and writes the first environment's first game to `path`."""
+    if path:
+        with video.recording(path, _screens_per_second(rollout.source.env), overwrite) as add:
+            for timestep in rollout.timesteps:
+                with rollout.watchdog.watching():
+                    screen = rollout.envs.render()
+                add(screen)
+                if timestep.step.is_last[0]:
+                    break
+                yield timestep
+        yield timestep  # only now, since the file must be whole before the last game ends
+    yield from rollout.timesteps
 
 
 def _screens_per_second(env: EnvConfig) -> Fraction:
     if isinstance(env, AtariConfig):
         return Fraction(_ATARI_FRAMES_PER_SECOND, env.action_repeat)
     return Fraction(_OTHER_SCREENS_PER_SECOND)
-
-
-def _filmed(
-    play: Iterator[TimeStep],
-    envs: BatchedEnv,
-    film: contextlib.AbstractContextManager[video.AddScreen],
-    watchdog: Watchdog,
-) -> Generator[TimeStep, None, None]:
-    """Passes the play on, and records slot 0's first game."""
-    with film as add_screen:
-        for shown in play:
-            with watchdog.watching():
-                screen = envs.render()
-            add_screen(screen)
-            if shown.step.is_last[0]:
-                break
-            yield shown
-    yield shown
-    yield from play
 
 
 def _summarize(env: EnvConfig, games: Sequence[Game]) -> dict[str, Any]:
@@ -107,9 +88,9 @@ def _describe(result: dict[str, Any]) -> str:
     changes = [f"{key}={value}" for key, value in result["protocol_changes"].items()]
     protocol = f" ({', '.join([result['protocol'], *changes])})" if result["protocol"] else ""
     frames = result["checkpoint_frames"]
-    worker = "random play" if frames is None else f"the checkpoint at {frames:,} frames"
+    player = "random play" if frames is None else f"the checkpoint at {frames:,} frames"
     lines = [
-        f"{result['env']}{protocol}, {worker}",
+        f"{result['env']}{protocol}, {player}",
         f"  games             {len(result['scores'])}, {result['truncated_games']} cut short",
         f"  mean score        {format_score(result['mean'])}",
         f"  range             {min(result['scores']):g} to {max(result['scores']):g}",

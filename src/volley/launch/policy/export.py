@@ -6,7 +6,6 @@ from pathlib import Path
 
 from volley.common import files
 from volley.launch.config.resolve import Layer
-from volley.launch.policy import timeouts
 from volley.launch.policy.sources import open_policy
 from volley.launch.rundir.run_directory import RunDirectory
 from volley.rl.export import manifest, saved_model
@@ -15,7 +14,7 @@ _SAVED_MODEL = re.compile(
     r"(saved_model|fingerprint)\.pb|assets|variables(/variables\.(index|data-\d+-of-\d+))?"
 )
 _MANIFEST_START = re.compile(rb'\{\s*"format": \d+,\s*"agent":')
-# The converter notes which function it took, and so tells ours from a model that the user made.
+# tf2onnx stores the name of the converted function, which tells our model from one of the user's.
 _ONNX_FILE, _ONNX_MARK = "policy.onnx", b"converted from b'__inference_predict_"
 
 
@@ -28,12 +27,10 @@ def export(
     overwrite: bool,
     layers: Sequence[Layer] = (),
 ) -> None:
-    directory = RunDirectory(run)
-    directory.require_config()
-    kind = files.FolderKind("an export", _is_export, _is_exported)
+    RunDirectory(run).require_config()
+    kind = files.FolderKind("an export", _is_export, _is_export_file)
     kind.check_replaceable(out)
-    with timeouts.only(str(directory.path), layers).patience():
-        policy = open_policy(str(directory.path), checkpoint_name)
+    policy = open_policy(run, checkpoint_name, layers)
     with files.creating_folder(out, overwrite, kind) as folder:
         if with_onnx:
             from volley.rl.export import onnx_model
@@ -49,7 +46,7 @@ def _is_export(folder: Path) -> bool:
     return path.is_file() and bool(_MANIFEST_START.match(path.read_bytes()))
 
 
-def _is_exported(folder: Path, path: Path) -> bool:
+def _is_export_file(folder: Path, path: Path) -> bool:
     if str(path) == _ONNX_FILE:
         return (folder / path).is_file() and _ONNX_MARK in (folder / path).read_bytes()
     return str(path) == manifest.FILE or bool(_SAVED_MODEL.fullmatch(str(path)))

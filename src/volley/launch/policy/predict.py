@@ -7,10 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from volley.common import files
-from volley.common.errors import InputError, RunError
+from volley.common.errors import InputError
 from volley.launch.config.resolve import Layer
-from volley.launch.policy import timeouts
-from volley.launch.policy.predict_on_ray import spread
+from volley.launch.policy.predict_on_ray import predict_on_ray
 from volley.launch.policy.sources import open_policy
 from volley.launch.system import ray_session, runtime
 from volley.rl.data.inputs import Location, Part, open_parts
@@ -18,9 +17,8 @@ from volley.rl.data.outputs import Output
 from volley.rl.export import manifest, prediction
 from volley.rl.export.observations import Observations
 
-# Each batch of a file has a record, which the writer holds in memory to the end.
-_GATHERED_BYTES = 4 * 2**20
-_MOST_GATHERED_BATCHES = 2000
+_COALESCED_BYTES = 4 * 2**20
+_MAX_COALESCED_BATCHES = 2000
 
 
 def predict(
@@ -38,38 +36,34 @@ def predict(
 ) -> int:
     """Gives the number of rows."""
     with runtime.output_to_stderr(), contextlib.ExitStack() as stack:
-        with timeouts.only(operand, layers).patience():
-            policy = open_policy(operand, checkpoint_name)
+        policy = open_policy(operand, checkpoint_name, layers)
         parts = open_parts(location)
-        _check_apart(parts, output)
+        _check_not_an_input(parts, output)
         tables = [Observations(part, policy.manifest, kept, episode_column) for part in parts]
         schema = prediction.output_schema(policy.manifest, parts, kept)
         if on_ray:
             export, paths = _shared_paths(operand, parts)
             stack.enter_context(ray_session.connect(ray_address))
-            answers = spread(export, paths, kept, episode_column, schema)
+            predictions = predict_on_ray(export, paths, kept, episode_column, schema)
         else:
             tables.reverse()  # each is dropped once it is done, with its open episodes
-            answers = (
+            predictions = (
                 batch
                 for _ in parts
                 for batch in prediction.predict(policy, tables.pop(), schema, threads)
             )
         rows = 0
-        try:
-            with output.writing(schema) as write:
-                for batch in gathered(answers) if output.path else answers:
-                    write(batch)
-                    rows += batch.num_rows
-        except BrokenPipeError as error:
-            raise RunError("the reader of standard output left before the last answer") from error
+        with output.writing(schema) as write:
+            for batch in coalesce(predictions) if output.path else predictions:
+                write(batch)
+                rows += batch.num_rows
     return rows
 
 
-def _check_apart(parts: Sequence[Part], output: Output) -> None:
+def _check_not_an_input(parts: Sequence[Part], output: Output) -> None:
     is_taken = output.path is not None and output.path.exists()
     if is_taken and any(part.path and part.path.samefile(str(output.path)) for part in parts):
-        raise InputError(f"{output.path} is also an input. Write the answers elsewhere")
+        raise InputError(f"{output.path} is also an input. Write the predictions elsewhere")
 
 
 def _shared_paths(operand: str, parts: Sequence[Part]) -> tuple[Path, list[Path]]:
@@ -81,12 +75,13 @@ def _shared_paths(operand: str, parts: Sequence[Part]) -> tuple[Path, list[Path]
     return export, paths
 
 
-def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def coalesce(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Joins small batches, since a file's writer holds metadata for each in memory to the end."""
     pieces, size_bytes = [], 0
     for batch in batches:
         pieces.append(batch)
         size_bytes += batch.get_total_buffer_size()
-        if size_bytes >= _GATHERED_BYTES or len(pieces) >= _MOST_GATHERED_BATCHES:
+        if size_bytes >= _COALESCED_BYTES or len(pieces) >= _MAX_COALESCED_BATCHES:
             yield pa.concat_batches(pieces)
             pieces, size_bytes = [], 0
     if pieces:

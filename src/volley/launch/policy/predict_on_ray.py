@@ -1,4 +1,4 @@
-"""Spreads prediction over Ray, with a task for each file. The answers come back in order."""
+"""Spreads prediction over Ray, with a task for each file. The results come back in order."""
 
 import collections
 import functools
@@ -14,7 +14,7 @@ from volley.launch.system import runtime
 _FILES_AHEAD_PER_CORE = 2
 
 
-def spread(
+def predict_on_ray(
     export: Path,
     paths: Sequence[Path],
     kept: Sequence[str],

@@ -1,32 +1,35 @@
-"""What a `RUN|POLICY|random` operand stands for: an environment, and something that plays it."""
+"""Opens a `RUN|POLICY|random` operand: as an environment with its agent, or as a policy."""
 
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from volley.common import files, run_files
-from volley.common.errors import InputError
+from volley.common import files, run_files, settings
+from volley.common.errors import InputError, unknown
 from volley.envs import specs
 from volley.envs.config import EnvConfig
 from volley.envs.factory import probe_spec
 from volley.envs.statistics import check_alike
 from volley.launch.config.resolve import Layer, check_env_only, resolve
+from volley.launch.config.run_config import LauncherConfig
 from volley.launch.preflight import run_checks
 from volley.launch.rundir import plugin_copies, run_directory
 from volley.launch.rundir.run_directory import RunDirectory
 from volley.launch.system import runtime
+from volley.launch.system.watchdog import Watchdog
 from volley.rl.core.agent import Agent
 from volley.rl.export import manifest, saved_model, tracing
 from volley.rl.export.policy import ExportedAgent, Policy
 from volley.rl.storage import checkpoints
-from volley.rl.storage.checkpoints import Checkpoint
+
+_TIMEOUTS = ("launcher.hang_seconds", "launcher.compile_seconds")
 
 
 class Source(NamedTuple):
     env: EnvConfig
     agent: Agent | None  # None plays at random
-    frames: int | None  # that the agent had trained on
+    frames: int | None  # how many the agent was trained on
 
 
 def open_source(
@@ -40,28 +43,49 @@ def open_source(
         return Source(env, None, None)
     directory = RunDirectory(operand)
     if _is_export(directory):
-        policy = open_policy(operand, checkpoint_name)
+        policy = _load_export(directory, checkpoint_name)
         return Source(_env_of(policy, layers), ExportedAgent(policy), policy.manifest.frames)
     stored = directory.require_config()
     plugin_copies.use(directory.path)
     runtime.hush_xla()
     env = resolve(stored, *layers).env
     checkpoint = _read_checkpoint(directory.path, checkpoint_name or "newest")
-    complaint = f"this agent cannot play {env.name}"
-    agent = run_checks.try_agent(resolve(stored), probe_spec(env), checkpoint.policy, complaint)
+    message = f"this agent cannot play {env.name}"
+    agent = run_checks.try_agent(resolve(stored), probe_spec(env), checkpoint.policy, message)
     return Source(env, agent, checkpoint.counters.frames)
 
 
-def open_policy(operand: str, checkpoint_name: str | None = None) -> Policy:
-    """Loads an export, which runs none of the user's code, or traces a run's agent."""
+def open_policy(
+    operand: str, checkpoint_name: str | None = None, layers: Sequence[Layer] = ()
+) -> Policy:
+    """Loads an export, which runs none of the user's code, or traces a run's agent.
+
+    The layers may set only the timeouts.
+    """
     directory = RunDirectory(operand)
-    if _is_export(directory):
-        if checkpoint_name:
-            raise InputError(f"--checkpoint is for a run, and {directory.path} is an export")
-        return saved_model.load(directory.path)
-    env, agent, frames = open_source(str(directory.path), (), checkpoint_name)
-    assert agent is not None and frames is not None
-    return tracing.trace(agent, env, frames, warn=lambda line: print(line, file=sys.stderr))
+    watchdog, layers = make_watchdog(str(directory.path), layers)
+    if keys := [key for layer in layers for key in layer]:
+        raise unknown("setting", keys[0], _TIMEOUTS)
+    with watchdog.patience():
+        if _is_export(directory):
+            return _load_export(directory, checkpoint_name)
+        env, agent, frames = open_source(str(directory.path), (), checkpoint_name)
+        assert agent is not None and frames is not None
+        return tracing.trace(agent, env, frames, warn=lambda line: print(line, file=sys.stderr))
+
+
+def make_watchdog(operand: str, layers: Sequence[Layer]) -> tuple[Watchdog, list[Layer]]:
+    """Gives a watchdog with the layers' timeouts, or else the run's, and the other settings."""
+    stored = None if operand == "random" else RunDirectory(operand).stored_config()
+    values = {
+        key.removeprefix("launcher."): layer[key]
+        for layer in [stored or {}, *layers]
+        for key in _TIMEOUTS
+        if key in layer
+    }
+    config = settings.build(LauncherConfig, values, "launcher.")
+    rest: list[Layer] = [{k: v for k, v in each.items() if k not in _TIMEOUTS} for each in layers]
+    return Watchdog(config.hang_seconds, config.compile_seconds), rest
 
 
 def _is_export(directory: RunDirectory) -> bool:
@@ -75,32 +99,39 @@ def _is_export(directory: RunDirectory) -> bool:
     return True
 
 
+def _load_export(directory: RunDirectory, checkpoint_name: str | None) -> Policy:
+    if checkpoint_name:
+        raise InputError(f"--checkpoint is for a run, and {directory.path} is an export")
+    return saved_model.load(directory.path)
+
+
 def _env_of(policy: Policy, layers: Sequence[Layer]) -> EnvConfig:
+    """Gives the export's environment as the layers change it, if the policy can play that."""
     stored = {f"env.{key}": value for key, value in policy.manifest.env.items()}
     env = resolve({"format": run_directory.FORMAT, **stored}, *layers).env
-    spec, complaint = probe_spec(env), f"this policy cannot play {env.name}"
+    spec, message = probe_spec(env), f"this policy cannot play {env.name}"
     try:
         specs.check(
-            policy.observation_spec, spec.observation, f"{complaint}, whose observation differs"
+            policy.observation_spec, spec.observation, f"{message}, whose observation differs"
         )
     except specs.SpecMismatchError as error:
         raise InputError(str(error)) from error
-    check_alike(policy.manifest.spec.statistics, spec.statistics, complaint)
+    check_alike(policy.manifest.spec.statistics, spec.statistics, message)
     ours, theirs = specs.to_json(policy.action_spec), specs.to_json(spec.action)
     if ours != theirs:
-        raise InputError(f"{complaint}: its action is {ours}, and the environment's {theirs}")
+        raise InputError(f"{message}: its action is {ours}, and the environment's {theirs}")
     return env
 
 
-def _read_checkpoint(run: Path, name: str) -> Checkpoint:
+def _read_checkpoint(run: Path, name: str) -> checkpoints.Checkpoint:
     if name == "newest":
         checkpoint = checkpoints.read_newest(run, warn=print)
         if checkpoint is None:
             raise InputError(f"{run} has no checkpoint yet")
         return checkpoint
-    folder = run / run_files.CHECKPOINTS
-    for path in (folder / f"{name}.npz", folder / name, files.typed_path(name)):
+    folder, suffix = run / run_files.CHECKPOINTS, run_files.CHECKPOINT_SUFFIX
+    for path in (folder / f"{name}{suffix}", folder / name, files.typed_path(name)):
         if path.is_file():
             return checkpoints.read(path)
-    names = ["newest", *sorted(path.stem for path in folder.glob("*.npz"))]
+    names = ["newest", *sorted(path.stem for path in folder.glob(f"*{suffix}"))]
     raise InputError(f"{run} has no checkpoint {name!r}. Choices: {', '.join(names)}")

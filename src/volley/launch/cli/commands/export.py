@@ -2,8 +2,7 @@
 
 from volley.common import extras, files
 from volley.common.errors import InputError
-from volley.launch.cli import flags
-from volley.launch.system import forking, runtime
+from volley.launch.cli import flags, policy_commands
 
 COMMAND = flags.Command(
     "export",
@@ -11,8 +10,7 @@ COMMAND = flags.Command(
     {
         "out=DIR": "the folder to make",
         "onnx": "also write policy.onnx into it",
-        "checkpoint=NAME": "newest (the default), best, or a file in the run's checkpoints/",
-        "set=KEY=VALUE": "launcher.compile_seconds, the time that opening a run may take",
+        **policy_commands.OPEN_FLAGS,
         "overwrite": "replace an earlier export in that folder",
     },
     operand="RUN",
@@ -29,8 +27,6 @@ def run(parsed: flags.Parsed) -> None:
     files.check_output(out, parsed["overwrite"], is_folder=True)
 
     def work() -> None:
-        runtime.import_tensorflow()
-        runtime.start_tensorflow(threads=1, uses_gpu=False)
         from volley.launch.policy.export import export
 
         export(
@@ -42,4 +38,4 @@ def run(parsed: flags.Parsed) -> None:
             layers=layers,
         )
 
-    forking.run_watched("export", work, out)
+    policy_commands.run("export", work, out)

@@ -2,21 +2,20 @@
 
 from volley.common import extras
 from volley.common.errors import InputError
-from volley.launch.cli import flags
-from volley.launch.system import cores, forking, runtime
+from volley.launch.cli import flags, policy_commands
+from volley.launch.system import cores
 
 COMMAND = flags.Command(
     "predict",
-    "Answer a table or stream of observations with actions, values and probabilities.",
+    "Predict actions, values and probabilities for a table or stream of observations.",
     {
         "input=PATH": "a Parquet or Arrow file, a folder of them, host:port, or - for a pipe",
         "output=PATH": "a .parquet, .feather, .arrow or .arrows file, or - for an Arrow stream",
         "keep=A,B": "columns to pass through",
         "episode_column=NAME": "the ids by which recurrent state is kept; the default is episode",
-        "checkpoint=NAME": "for a run: newest (the default), best, or a file in its checkpoints/",
         "ray": "spread a folder's files over a private Ray instance",
         "ray_address=ADDRESS": "spread them over this Ray cluster",
-        "set=KEY=VALUE": "launcher.compile_seconds, the time that opening a run may take",
+        **policy_commands.OPEN_FLAGS,
         "overwrite": "replace the output file if it exists",
     },
     operand="POLICY|RUN",
@@ -36,8 +35,6 @@ def run(parsed: flags.Parsed) -> None:
     threads = cores.allowed_cores()
 
     def work() -> None:
-        runtime.import_tensorflow()
-        runtime.start_tensorflow(threads=1, uses_gpu=False, other_roles=threads - 1)
         from volley.launch.policy.predict import predict
 
         rows = predict(
@@ -55,4 +52,4 @@ def run(parsed: flags.Parsed) -> None:
         if output.path:
             print(f"Wrote {rows:,} rows to {output.path}")
 
-    forking.run_watched("predict", work, output.path)
+    policy_commands.run("predict", work, output.path, threads)
