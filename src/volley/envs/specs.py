@@ -72,8 +72,8 @@ class ArraySpec:
         is_bounded = self.is_bounded
         low = np.where(is_bounded, self.minimum, -1).astype(np.float64)
         high = np.where(is_bounded, self.maximum, 1).astype(np.float64)
-        reach = np.where(high > low, (high - low) / 2, 1)
-        return ((low + high) / 2).astype(np.float32), reach.astype(np.float32)
+        half_range = np.where(high > low, (high - low) / 2, 1)
+        return ((low + high) / 2).astype(np.float32), half_range.astype(np.float32)
 
 
 def spec_of(nest: Nest) -> Nest:

@@ -1,4 +1,4 @@
-"""Between what a network gives, an index or numbers from -1 to 1, and an environment's action."""
+"""Converts between an environment's action and a network's: an index, or numbers from -1 to 1."""
 
 import math
 
@@ -37,19 +37,19 @@ def to_index(spec: ArraySpec, action: tf.Tensor) -> tf.Tensor:
 
 
 def from_unit(spec: ArraySpec, unit: tf.Tensor) -> tf.Tensor:
-    """Stretches [B, width] numbers so that -1 and 1 meet the bounds, and clips to those."""
-    centre, reach = spec.centre_and_reach()
-    action = tf.cast(tf.reshape(unit, [-1, *spec.shape]) * reach + centre, spec.dtype)
+    """Scales [B, width] numbers so that -1 and 1 become the bounds, and clips to those."""
+    centre, half_range = spec.centre_and_reach()
+    action = tf.cast(tf.reshape(unit, [-1, *spec.shape]) * half_range + centre, spec.dtype)
     return tf.clip_by_value(action, spec.minimum, spec.maximum)
 
 
 def from_choice(spec: ArraySpec, choice: tf.Tensor) -> tf.Tensor:
-    """Takes what any distribution gives."""
+    """Converts a sample of either a categorical or a Gaussian policy."""
     return from_index(spec, choice) if is_discrete(spec) else from_unit(spec, choice)
 
 
 def to_unit(spec: ArraySpec, values: tf.Tensor) -> tf.Tensor:
     """Undoes `from_unit`. It serves for observations too."""
-    centre, reach = spec.centre_and_reach()
-    unit = (tf.cast(values, tf.float32) - centre) * np.reciprocal(reach)
+    centre, half_range = spec.centre_and_reach()
+    unit = (tf.cast(values, tf.float32) - centre) * np.reciprocal(half_range)
     return tf.reshape(unit, [-1, math.prod(spec.shape)])

@@ -28,7 +28,7 @@ class Compute:
     """How a network should use the hardware that it is on."""
 
     precision: Precision = "float32"
-    # A large batch of images is cut into this many, which threads then take one by one.
+    # A large batch of images is split into this many parts, which threads process in parallel.
     pieces: int = 1
 
 
@@ -50,6 +50,8 @@ class UpdateContext(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class AgentConfig(abc.ABC):
+    """An agent's hyperparameters."""
+
     name: str
     needs_dataset: ClassVar[bool] = False  # it has nothing to learn from its own play
 

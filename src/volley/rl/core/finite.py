@@ -1,4 +1,4 @@
-"""Naming what is NaN or infinite."""
+"""Finds NaN and infinity in an update's metrics, and in the batch that caused them."""
 
 import numpy as np
 

@@ -37,8 +37,8 @@ class Chief:
     @property
     def is_finished(self) -> bool:
         counters = self.storage.counters
-        is_spent = counters.frames >= self.budget_frames or self.storage.has_dataset_ended
-        return is_spent or counters.reached(self.stop_at_score)
+        is_over = counters.frames >= self.budget_frames or self.storage.has_dataset_ended
+        return is_over or counters.reached(self.stop_at_score)
 
     def run(self) -> None:
         """Trains until it is finished or `Stopped`."""

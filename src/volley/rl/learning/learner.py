@@ -5,7 +5,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -15,6 +15,7 @@ from volley.rl.core.prefetch import Prefetcher
 from volley.rl.distributed.collective import Collective
 from volley.rl.learning.trainers import Trainer
 from volley.rl.replay.buffer import SAVE_ON_STOP_SECONDS, ReplayBuffer
+from volley.rl.replay.windows import Sample
 from volley.rl.tables.unroll_queue import UnrollQueue
 from volley.rl.tables.unrolls import Unroll, bare, concatenate
 
@@ -105,7 +106,7 @@ class Learner:
         unrolls = self.queue.take()
         return unrolls, [] if self.replay_buffer else self.trainer.to_devices(unrolls)
 
-    def _replay(self, buffer: ReplayBuffer, unrolls: Unroll) -> Iterator[tuple[Any, list[Nest]]]:
+    def _replay(self, buffer: ReplayBuffer, unrolls: Unroll) -> Iterator[tuple[Sample, list[Nest]]]:
         """Yields this shard's part of the samples that a whole batch of unrolls has earned.
 
         Actors wait while the queue of unrolls is full, so the samples per insert hold exactly.
@@ -115,7 +116,7 @@ class Learner:
         if sizes.sum() < experience.warmup_windows or not sizes.all():
             return
 
-        def fetch() -> tuple[Any, list[Nest]]:
+        def fetch() -> tuple[Sample, list[Nest]]:
             sample = buffer.sample()
             return sample, self.trainer.to_devices(sample)
 
