@@ -70,7 +70,7 @@ def test_too_few_devices_are_an_error(cards, gpus, message):
 @pytest.mark.parametrize(("gpus", "expected"), [("abcd", "cd"), ("ab", "ab")])
 def test_a_hosts_learners_take_different_gpus_unless_a_scheduler_chose(cards, gpus, expected):
     visible = cards(*gpus)
-    devices.share_gpus(2, place=1, sharers=2)
+    devices.share_gpus(2, place=1, learners_on_host=2)
     assert visible == list(expected)
 
 

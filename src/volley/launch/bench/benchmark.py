@@ -14,12 +14,12 @@ from typing import Any
 from volley.common import files, plugins, run_files
 from volley.common.errors import InputError
 from volley.envs.config import AtariConfig
-from volley.launch.bench import stage_rates
+from volley.launch.bench import stage_rates, usage
 from volley.launch.config.resolve import Layer, resolve
 from volley.launch.config.run_config import RunConfig
 from volley.launch.preflight import run_checks
 from volley.launch.rundir.run_directory import config_document
-from volley.launch.system import cores, forking, usage
+from volley.launch.system import cores, forking
 from volley.rl.core.experience import Unrolls
 
 
@@ -73,7 +73,7 @@ def _work(config: RunConfig) -> tuple[RunConfig, stage_rates.Work]:
     work = stage_rates.Work(settings["agent.network"], settings["agent.minibatch_size"], 1)
     if isinstance(experience, Unrolls):
         return config, work._replace(passes=experience.passes)
-    # A replay that warms up trains nothing, which would count as speed.
+    # A replay buffer that warms up trains nothing, which would count as speed.
     agent = dataclasses.replace(config.agent, warmup_steps=0)  # type: ignore[call-arg]
     return dataclasses.replace(config, agent=agent), work._replace(
         passes=settings["agent.samples_per_insert"], target_passes=1 + settings["agent.double_q"]

@@ -1,4 +1,4 @@
-"""How a run's learners keep in step between updates, and stop at the same point."""
+"""How a run's learners synchronize between updates, and stop at the same point."""
 
 import concurrent.futures
 import time
@@ -19,7 +19,7 @@ _STOP_SECONDS = 2.0  # a learner that is asked to stop waits no longer for the o
 class Collective:
     """All learners must make the same calls in the same order, with arrays of the same shapes.
 
-    A learner that waits here for another gives signs of life. A lone one never waits.
+    A learner sends heartbeats while it waits here for another. A single learner never waits.
     """
 
     def __init__(
@@ -30,7 +30,7 @@ class Collective:
         self._contact_seconds = contact_seconds
         self._stop_asked_at: float | None = None
         self._keys: dict[tuple[Callable, int], int] = {}
-        self._caller = concurrent.futures.ThreadPoolExecutor(1, "collective")
+        self._executor = concurrent.futures.ThreadPoolExecutor(1, "collective")
 
     def poll(self, *numbers: float) -> np.ndarray:
         """Gives a row of each learner's numbers. Raises `Stopped` in all if one is to stop."""
@@ -59,14 +59,14 @@ class Collective:
         return _from_words(self._await(summed), nest)
 
     def part(self, seconds: float) -> None:
-        """Waits at most so long for the others to come here too. One that is gone is no error."""
+        """The barrier at shutdown. It waits at most `seconds`, and a lost learner is no error."""
         if self.size == 1:
             return
-        meeting = self._start(tf.raw_ops.CollectiveGatherV2, np.zeros(1, np.int64), is_last=True)
+        barrier = self._start(tf.raw_ops.CollectiveGatherV2, np.zeros(1, np.int64), is_last=True)
         deadline = time.monotonic() + seconds
         if self.index == 0:  # the others are asked to stop whenever the chief closes
             self._stop_asked_at = None
-        while time.monotonic() < deadline and not _is_done(meeting):
+        while time.monotonic() < deadline and not _is_done(barrier):
             self._heartbeat()
             if self.index == 0 and self._is_stop_overdue:
                 return
@@ -100,7 +100,7 @@ class Collective:
                     **options,
                 ).numpy()
 
-        return self._caller.submit(call)
+        return self._executor.submit(call)
 
     def _await(self, exchange: concurrent.futures.Future) -> np.ndarray:
         while not _is_done(exchange):

@@ -75,7 +75,7 @@ def choose_device(choice: DeviceChoice, precision: PrecisionChoice, count: int =
     if choice == "tpu":
         if not has_tpu():
             raise InputError("a TPU was asked for, but there is none in /dev/accel* or /dev/vfio")
-        kind, remark, bfloat16_pays = "TPU", "this host's", True
+        kind, remark, has_fast_bfloat16 = "TPU", "this host's", True
     elif gpus:
         if len(gpus) < count:
             raise InputError(f"learner.device_count is {count}, but the GPUs number {len(gpus)}")
@@ -83,22 +83,22 @@ def choose_device(choice: DeviceChoice, precision: PrecisionChoice, count: int =
         kind, remark = "GPU", details.get("device_name", "unnamed")
         if any(map(is_too_new, gpus[:count])):
             remark += ", on which this TensorFlow is expected to fail"
-        bfloat16_pays = compute_capability(gpus[0]) >= _FIRST_BFLOAT16_GPU
+        has_fast_bfloat16 = compute_capability(gpus[0]) >= _FIRST_BFLOAT16_GPU
     elif choice == "gpu":
         raise InputError(f"a GPU was asked for, but {_why_no_gpu()}")
     else:
         if count > 1:
             _split_cpu(choice, count)
         kind, remark = "CPU", "as asked" if choice == "cpu" else _why_no_gpu()
-        bfloat16_pays = not {"avx512_bf16", "amx_bf16"}.isdisjoint(_processor_flags())
+        has_fast_bfloat16 = not {"avx512_bf16", "amx_bf16"}.isdisjoint(_processor_flags())
     if precision == "auto":
-        precision = "bfloat16" if bfloat16_pays else "float32"
+        precision = "bfloat16" if has_fast_bfloat16 else "float32"
     which = f"the {kind}" if count == 1 else f"{count} {kind} devices"
     return Device(kind, precision, f"{which} ({remark}) in {precision}", count)
 
 
 def acting_precision(learners: PrecisionChoice) -> PrecisionChoice:
-    """bfloat16 is slow on a device without it, so only float32 binds the roles that play."""
+    """bfloat16 is slow on a device without it, so actors follow only a choice of float32."""
     return "float32" if learners == "float32" else "auto"
 
 
@@ -112,10 +112,10 @@ def check_gpus_suffice(choice: DeviceChoice, count: int, learners: int) -> None:
         )
 
 
-def share_gpus(count: int, place: int, sharers: int) -> None:
+def share_gpus(count: int, place: int, learners_on_host: int) -> None:
     """Gives each of a host's learners its own GPUs, unless a scheduler has done that."""
     gpus = tf.config.get_visible_devices("GPU")
-    if sharers > 1 and len(gpus) >= sharers * count:
+    if learners_on_host > 1 and len(gpus) >= learners_on_host * count:
         tf.config.set_visible_devices(gpus[place * count : (place + 1) * count], "GPU")
 
 

@@ -9,7 +9,7 @@ class Endpoint:
     port: int
     host: str = "127.0.0.1"
     contact_seconds: float = 60.0  # how long the server may stay silent
-    interface: str = "lo"  # the server hears this one, and the loopback
+    interface: str = "lo"  # the server accepts connections on this one and the loopback
 
     @property
     def address(self) -> str:

@@ -31,10 +31,11 @@ def mean_share(values: tf.Tensor, weights: tf.Tensor | None = None) -> tf.Tensor
     return tf.reduce_sum(values * weights) / tf.maximum(total(tf.reduce_sum(weights)), 1.0)
 
 
-def standardize(values: tf.Tensor, weights: tf.Tensor, least_spread: float = 0.0) -> tf.Tensor:
+def standardize(values: tf.Tensor, weights: tf.Tensor, min_std: float = 0.0) -> tf.Tensor:
+    """Subtracts the global weighted mean, and divides by the global standard deviation."""
     centred = values - total(mean_share(values, weights))
-    spread = tf.sqrt(total(mean_share(tf.square(centred), weights)))
-    return centred / (tf.maximum(spread, least_spread) + 1e-8)
+    std = tf.sqrt(total(mean_share(tf.square(centred), weights)))
+    return centred / (tf.maximum(std, min_std) + 1e-8)
 
 
 def normal(shape: Sequence[int], seed: tf.Tensor) -> tf.Tensor:

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from volley.common.errors import RunError
-from volley.launch.system import usage
+from volley.launch.bench import usage
 
 PARENT = "import subprocess, sys; subprocess.run([sys.executable, '-c', sys.argv[1]])"
 SPINNER = "import time\nwhile time.process_time() < 0.4: pass"
