@@ -12,7 +12,7 @@ from tests.support.runs import is_gone, wait_for
 
 HOLDER = """
 import json, os, signal, sys, psutil, ray
-from volley.launch import ray_session
+from volley.launch.system import ray_session
 
 with ray_session.connect(None):
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

@@ -1,43 +1,28 @@
 import subprocess
 import sys
 
-# A process of its own, because TensorFlow can be set up only before its first operation.
-COUNT_LEFTOVERS = """
-import sys
-from volley.launch import runtime
-runtime.start_tensorflow(threads=1, uses_gpu=False)
-import numpy as np, tensorflow as tf
+ASK_IF_STARTED = """
+from volley.launch.system import runtime
+import tensorflow as tf
 
-def live_blocks():
-    sys._clear_type_cache()  # how many names it keeps alive depends on their addresses
-    return sys.getallocatedblocks()
-
-def leftovers():
-    before = live_blocks()
-    for _ in range(1000):
-        (tf.constant(np.ones(3)) + 1).numpy()
-    return live_blocks() - before
-
-leftovers()
-tensor = tf.constant(0)
-tensor.note = "kept"  # as Keras does with masks
-print(leftovers(), tensor.note)
+print(runtime.has_tensorflow_started(), tf.config.threading.get_inter_op_parallelism_threads())
+runtime.start_tensorflow(threads=3, uses_gpu=False)
+print(runtime.has_tensorflow_started())
+tf.constant(0)
+print(runtime.has_tensorflow_started(), tf.config.threading.get_inter_op_parallelism_threads())
 """
 
 
-def test_eager_tensors_leave_nothing_behind():
-    result = subprocess.run(
-        [sys.executable, "-c", COUNT_LEFTOVERS], capture_output=True, text=True, check=True
-    )
-    blocks, note = result.stdout.split()
-    assert int(blocks) < 10
-    assert note == "kept"
+def test_asking_whether_tensorflow_has_started_changes_nothing():
+    command = [sys.executable, "-c", ASK_IF_STARTED]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert result.stdout.splitlines() == ["False 0", "False", "True 3"]
 
 
 LOG_AROUND_A_REDIRECTION = """
 import logging, os, sys
 from pathlib import Path
-from volley.launch import runtime
+from volley.launch.system import runtime
 runtime.import_tensorflow()
 import tensorflow as tf
 

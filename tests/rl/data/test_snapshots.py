@@ -59,10 +59,10 @@ def test_arrow_data_is_saved_through_a_given_dispatcher(tmp_path):
 def test_a_dispatcher_with_a_journal_restarts_after_a_save(tmp_path):
     servers = tf.data.experimental.service
     config = servers.DispatcherConfig(work_dir=str(tmp_path / "journal"), fault_tolerant_mode=True)
-    dispatcher = servers.DispatchServer(config)
-    address = f"127.0.0.1:{service._confine(dispatcher)}"
-    worker = servers.WorkerServer(servers.WorkerConfig(address, heartbeat_interval_ms=50))
-    service._confine(worker)
+    dispatcher, port = service.start_server(servers.DispatchServer, config)
+    address = f"127.0.0.1:{port}"
+    worker_config = servers.WorkerConfig(address, heartbeat_interval_ms=50)
+    worker, _ = service.start_server(servers.WorkerServer, worker_config)
     data.save_snapshot(Dataset.range(3), tmp_path / "a", dispatcher=address)
     worker.stop()
     dispatcher.stop()

@@ -12,7 +12,10 @@ ISOLATED = ["unshare", "--user", "--map-root-user", "--net"]
 SERVER = """
 import socket, subprocess, sys
 from volley.envs.specs import ArraySpec
-from volley.rl.replay import client, ports, server, tables
+from volley.rl.distributed import ports
+from volley.rl.distributed.endpoint import Endpoint
+from volley.rl.tables.server import TableServer
+from volley.rl.tables.table_spec import TableSpec
 
 if sys.argv[1] == "old kernel":
     ports._bind_to_loopback = lambda listener: False
@@ -29,8 +32,8 @@ run("ip address add 10.99.0.1/24 dev here && ip link set here up")
 run(f"{there} ip address add 10.99.0.2/24 dev there && {there} ip link set there up")
 
 open_to_all = socket.create_server(("", 7000))
-table = tables.TableSpec("t", ArraySpec((), int), 1)
-ours = server.TableServer(client.Endpoint("run", 7001), [table])  # connects over the loopback
+table = TableSpec("t", ArraySpec((), int), 1)
+ours = TableServer(Endpoint("run", 7001), [table])  # connects over the loopback
 for port in (7000, 7001):
     knock = f"import socket; socket.create_connection(('10.99.0.1', {port}), 3)"
     answer = subprocess.run([*there.split(), sys.executable, "-c", knock], capture_output=True)

@@ -8,11 +8,10 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
-from unittest import mock
 
 import psutil
 
-from volley.common import extras
+from volley.common import extras, private_apis
 from volley.common.errors import InputError, RunError
 from volley.launch.system import cores
 
@@ -41,7 +40,7 @@ def connect(address: str | None) -> Iterator[None]:
     extras.require("ray", "Running on Ray")
     with contextlib.ExitStack() as stack:
         if address is None:
-            stack.enter_context(mock.patch.dict(os.environ, _private_environment()))
+            stack.enter_context(_private_environment())
         import ray
 
         on_termination = signal.getsignal(signal.SIGTERM)
@@ -56,8 +55,9 @@ def connect(address: str | None) -> Iterator[None]:
         yield
 
 
-def _private_environment() -> dict[str, str]:
-    return {
+@contextlib.contextmanager
+def _private_environment() -> Iterator[None]:
+    variables = {
         "RAY_USAGE_STATS_ENABLED": "0",
         # Despite its name, this is what keeps Ray's servers to the loopback on Linux too.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -65,20 +65,22 @@ def _private_environment() -> dict[str, str]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():  # Ray sets some of its own
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def _start() -> set[psutil.Process]:
-    """Gives the instance's processes."""
+    """Starts a private instance, and gives its processes."""
     import ray
-    from ray._private import node, ray_constants
 
     others = _descendants()
-    ray._raylet.Config.initialize("")  # reads the environment again, if Ray was imported earlier
-    with (
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        # Even with no dashboard and no statistics, this process asks clouds' metadata servers.
-        mock.patch.object(node.Node, "start_api_server"),
-    ):
+    with private_apis.ray_kept_local():
         try:
             ray.init(
                 "local",

@@ -1,4 +1,4 @@
-"""Sets a process up for TensorFlow: environment, noise, threads and GPUs."""
+"""Sets a process up for TensorFlow: environment variables, log output, threads and GPUs."""
 
 import contextlib
 import ctypes
@@ -9,6 +9,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from volley.common import private_apis
+from volley.rl.distributed import ports
 
 TPU_VARIABLE = "TPU_LOAD_LIBRARY"
 
@@ -27,7 +30,6 @@ _ENVIRONMENT = {
 # Threads that share one operation wait for the slowest, and an actor often holds that one up. So
 # a few threads take pieces of the batch instead. Many would idle in the layers that stay whole.
 _MOST_THREADS_ON_PIECES = 4
-_TP_NEW_OFFSET_BYTES = 312  # in CPython 3.11's PyTypeObject
 
 
 def set_environment() -> None:
@@ -35,9 +37,7 @@ def set_environment() -> None:
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)  # what the user has set stays
     os.environ[TPU_VARIABLE] = "0"  # or the import would lock the TPU against its learner
-    # gRPC would send even loopback traffic to an http_proxy.
-    unproxied = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
-    os.environ["no_grpc_proxy"] = ",".join(filter(None, [unproxied, "127.0.0.1"]))  # noqa: SIM112
+    ports.bypass_proxy(["127.0.0.1"])
 
 
 class _StandardError(io.RawIOBase):
@@ -106,29 +106,11 @@ def start_tensorflow(threads: int, uses_gpu: bool, other_roles: int = 0) -> None
     within, between = (1, threads) if threads <= _MOST_THREADS_ON_PIECES else (threads, 2)
     tf.config.threading.set_intra_op_parallelism_threads(within)
     tf.config.threading.set_inter_op_parallelism_threads(between + other_roles)
-    _stop_tensor_leak()
-
-
-def _stop_tensor_leak() -> None:
-    """On Python 3.11, each eager tensor leaks 48 bytes (tensorflow#62551): 2 GB in 200M frames.
-
-    `object.__new__` there sets aside room for attributes, which TensorFlow's destructor never
-    frees. The constructor of built-in types makes that room only once an attribute is set.
-    """
-    from tensorflow.python.framework.ops import EagerTensor
-
-    if sys.version_info[:2] == (3, 11):
-        constructor, inherited = (
-            ctypes.c_void_p.from_address(id(type_) + _TP_NEW_OFFSET_BYTES)
-            for type_ in (EagerTensor, object)
-        )
-        if constructor.value == inherited.value:
-            lazy = ctypes.cast(ctypes.pythonapi.PyType_GenericNew, ctypes.c_void_p)
-            constructor.value = lazy.value
+    private_apis.stop_tensor_leak()
 
 
 def hush_xla() -> None:
-    """XLA announces its first compilation at any log level. This makes that one unseen."""
+    """XLA logs its first compilation at any log level, so this does one with the log hidden."""
     import tensorflow as tf
 
     with native_output_to(Path(os.devnull)):
@@ -136,10 +118,18 @@ def hush_xla() -> None:
 
 
 def has_tensorflow_started() -> bool:
-    from tensorflow.python.eager import context
+    """Says whether an operation has run, after which TensorFlow refuses a new count of threads."""
+    import tensorflow as tf
 
-    return getattr(context.context_safe(), "_initialized", False)
+    threads = tf.config.threading.get_inter_op_parallelism_threads()
+    try:
+        tf.config.threading.set_inter_op_parallelism_threads(threads + 1)
+    except RuntimeError:
+        return True
+    tf.config.threading.set_inter_op_parallelism_threads(threads)
+    return False
 
 
 def batch_pieces(threads: int) -> int:
+    """Gives the number of pieces into which a CPU learner splits a minibatch for its threads."""
     return 2 * threads if 1 < threads <= _MOST_THREADS_ON_PIECES else 1

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 import tree
 
+from volley.common.private_apis import call_concrete_function
 from volley.envs.specs import Nest
 from volley.rl.core.monitor import Monitor
 
@@ -46,7 +47,7 @@ class Traced:
             self.trace(*args)
         # The first run compiles.
         with contextlib.nullcontext() if self._has_run else self._monitor.patience():
-            results = self._graph._call_flat(_tensors(args), self._graph.captured_inputs)
+            results = call_concrete_function(self._graph, _tensors(args))
         self._has_run = True
         return tree.unflatten_as(self._result, results)
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
@@ -27,26 +28,25 @@ _SHAREABLE = {
 def embedded(workers: int) -> Iterator[str]:
     """Runs a dispatcher and workers that only this host can reach, and gives the address."""
     service = tf.data.experimental.service
-    # gRPC would send even loopback traffic to an http_proxy.
-    unproxied = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy", "")  # noqa: SIM112
-    if "127.0.0.1" not in unproxied.split(","):
-        os.environ["no_grpc_proxy"] = f"{unproxied},127.0.0.1".lstrip(",")  # noqa: SIM112
+    ports.bypass_proxy(["127.0.0.1"])
     with contextlib.ExitStack() as stack:
-        dispatcher = service.DispatchServer()
+        dispatcher, port = start_server(service.DispatchServer, service.DispatcherConfig())
         stack.callback(dispatcher.stop)
-        address = f"127.0.0.1:{_confine(dispatcher)}"
+        address = f"127.0.0.1:{port}"
+        config = service.WorkerConfig(address, heartbeat_interval_ms=_HEARTBEAT_MS)
         for _ in range(workers):
-            config = service.WorkerConfig(address, heartbeat_interval_ms=_HEARTBEAT_MS)
-            worker = service.WorkerServer(config)
+            worker, _port = start_server(service.WorkerServer, config)
             stack.callback(worker.stop)
-            _confine(worker)
         yield address
 
 
-def _confine(server: tf.data.experimental.service.WorkerServer) -> int:
-    port = int(server._address.rpartition(":")[2])
+def start_server(server_type: type, config: Any) -> tuple[Any, int]:
+    """Starts a dispatcher or a worker on a free port of the loopback. Gives it and the port."""
+    with ports.reserve() as holder:
+        port = holder.getsockname()[1]
+        server = server_type(config._replace(port=port))
     ports.confine(port)
-    return port
+    return server, port
 
 
 def check_source(dataset: tf.data.Dataset) -> None:
@@ -99,9 +99,11 @@ def _stage(records: tf.data.Dataset, folder: Path, heartbeat: Callable[[], None]
 
 def _operations(dataset: tf.data.Dataset) -> tuple[set[str], set[str]]:
     """Gives the pipeline's own steps, and the operations of the functions that those call."""
+    handle = tf.data.experimental.to_variant(dataset)
     try:
-        graph = tf.compat.v1.GraphDef.FromString(dataset._as_serialized_graph().numpy())
+        encoded = tf.raw_ops.DatasetToGraphV2(input_dataset=handle)
     except tf.errors.OpError:
         return {"a step that cannot be sent"}, set()
+    graph = tf.compat.v1.GraphDef.FromString(encoded.numpy())
     inner = {node.op for function in graph.library.function for node in function.node_def}
     return {node.op for node in graph.node}, inner

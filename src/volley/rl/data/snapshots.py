@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import tensorflow as tf
-from tensorflow.python.data.experimental.ops.distributed_save_op import distributed_save
 
 from volley.common import files
 from volley.common.errors import InputError, RunError, check_format, parsing, unknown
+from volley.common.private_apis import distributed_save
 from volley.common.settings import parse_number
 from volley.rl.data import service
 

@@ -3,10 +3,11 @@
 Reverb listens on every interface with no authentication, and lets two servers share a port.
 """
 
-import contextlib
 import ctypes
+import os
 import socket
 import struct
+from collections.abc import Iterable
 
 import psutil
 
@@ -22,6 +23,13 @@ def reserve() -> socket.socket:
     return holder
 
 
+def bypass_proxy(hosts: Iterable[str]) -> None:
+    """Has gRPC reach these hosts directly. It would send even loopback traffic to an http_proxy."""
+    known = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy", "")  # noqa: SIM112
+    unproxied = dict.fromkeys(filter(None, [*known.split(","), *hosts]))
+    os.environ["no_grpc_proxy"] = ",".join(unproxied)  # noqa: SIM112
+
+
 def check_unserved(port: int) -> None:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -32,7 +40,7 @@ def check_unserved(port: int) -> None:
 
 
 def confine(port: int, interface: str = "lo") -> None:
-    """Makes this process's listeners on `port` deaf to all but `interface` and the loopback."""
+    """Makes this process's listeners on `port` accept only `interface` and the loopback."""
     listeners = [
         each
         for each in psutil.Process().net_connections("tcp")
@@ -41,7 +49,7 @@ def confine(port: int, interface: str = "lo") -> None:
     if not listeners:
         raise ConnectionError(f"found no listener on port {port} to confine")
     for each in listeners:
-        with contextlib.closing(socket.fromfd(each.fd, each.family, each.type)) as listener:
+        with socket.fromfd(each.fd, each.family, each.type) as listener:
             if interface != "lo" or not _bind_to_loopback(listener):
                 _filter(listener, interface)
 

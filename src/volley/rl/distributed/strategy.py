@@ -1,21 +1,24 @@
 """The `tf.distribute` strategy for a learner's devices and peers, and running a step under it."""
 
+import contextlib
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 import tree
-from tensorflow.python.distribute import collective_all_reduce_strategy, cross_device_utils
-from tensorflow.python.eager import context
 
+from volley.common import private_apis
 from volley.common.errors import InputError
 from volley.envs.specs import Nest
 from volley.rl.core.graphs import Traced
 from volley.rl.core.monitor import Monitor
-from volley.rl.distributed import nccl, ports
+from volley.rl.distributed import ports
 from volley.rl.distributed.devices import Device
 from volley.rl.distributed.endpoint import Endpoint
+
+_NCCL_INTERFACE = "NCCL_SOCKET_IFNAME"
 
 
 class Strategy:
@@ -35,17 +38,15 @@ class Strategy:
 
     @classmethod
     def over(cls, device: Device, peers: Sequence[Endpoint] = (), index: int = 0) -> "Strategy":
-        """Learners who have `peers` must call this before their first TensorFlow operation."""
+        """A learner with `peers` must call this before their first TensorFlow operation."""
         if device.kind == "TPU":
             return cls(_tpu_strategy(device.count))  # which compiles by itself
         if device.count == 1 and len(peers) <= 1:
             strategy = tf.distribute.OneDeviceStrategy(device.name)
         else:
             os.environ.pop("TF_CONFIG", None)  # a cloud's counts the actors as workers too
-            nccl.use_interface(peers[index].interface if peers else "lo")
-            # A new key for every exchange would cost a round trip, and memory that is never freed.
-            # Fixed ones do, since all learners trace the same graphs in the same order.
-            cross_device_utils.CollectiveReplicaLauncher._prefer_unique_instance_key = False
+            set_nccl_interface(peers[index].interface if peers else "lo")
+            private_apis.reuse_collective_keys()
             names = [f"/device:{device.kind}:{number}" for number in range(device.count)]
             if len(peers) > 1:
                 strategy = _multi_worker_strategy(names, device.kind, peers, index)
@@ -94,19 +95,24 @@ class Strategy:
         return Traced(function, monitor, self._compiles_whole)
 
 
+def set_nccl_interface(name: str) -> None:
+    """Tells NCCL which network interface to use, unless the user or the site has chosen one.
+
+    By itself NCCL takes ib0 or any other, which the peers may not reach. It must be told before
+    its first all-reduce.
+    """
+    for file in ("~/.nccl.conf", "/etc/nccl.conf"):  # which the environment would override
+        with contextlib.suppress(OSError, RuntimeError):  # the latter for a user with no home
+            lines = Path(file).expanduser().read_text(errors="replace").splitlines()
+            if any(line.startswith(f"{_NCCL_INTERFACE}=") for line in lines):
+                return
+    os.environ.setdefault(_NCCL_INTERFACE, f"={name}")  # a bare eth1 matches eth10 too
+
+
 def _multi_worker_strategy(
     names: Sequence[str], kind: str, peers: Sequence[Endpoint], index: int
 ) -> tf.distribute.Strategy:
-    # TensorFlow's own watchdogs would end a paused run after ten seconds. Its coordination would
-    # also keep the listener open to everyone until the last learner had come.
-    context.context().configure_coordination_service(service_type="")
-    extended = collective_all_reduce_strategy.CollectiveAllReduceExtended
-    extended._enable_check_health = False
-    # By itself it takes one CPU device, however many there are.
-    extended._initialize_local_devices = lambda _self, _resolver, worker: (
-        tuple(worker + name for name in names),
-        kind,
-    )
+    private_apis.configure_multi_worker_strategy(names, kind)
     cluster = tf.train.ClusterSpec({"worker": [peer.address for peer in peers]})
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         cluster, task_type="worker", task_id=index, rpc_layer="grpc"

@@ -10,8 +10,8 @@ from typing import Any
 
 import reverb
 import tree
-from reverb import pybind
 
+from volley.common import private_apis
 from volley.envs import specs
 from volley.envs.specs import ArraySpec, Nest
 from volley.rl.core.monitor import Monitor
@@ -77,9 +77,9 @@ class TableClient:
         """Ignores items that have left the table."""
         self._client.mutate_priorities(table.name_in(self._endpoint.run_id), by_key)
 
-    def encoded_infos(self) -> list[bytes]:
-        """Gives every table's TableInfo message. It is for a server in this process."""
-        return self._client._client.ServerInfo(0)
+    def table_info(self, table: TableSpec) -> Any:
+        """Gives the table's TableInfo message. It is for a server in this process."""
+        return private_apis.table_info(self._client, table.name_in(self._endpoint.run_id))
 
     def save(self) -> str:
         """Has the server write all its tables, which stand still meanwhile. Gives the folder."""
@@ -178,23 +178,21 @@ class Stream:
         """
         self._table_name = table_name
         self._writer = client.trajectory_writer(num_keep_alive_refs=1)
-        # Reverb's Python wrapper walks a nest for every row and item, at thrice the cost.
-        self._native = self._writer._writer
-        for column, cells in enumerate(chunk_cells):
-            options = pybind.ConstantChunkerOptions(cells or 1, live_cells)
-            self._native.ConfigureChunker(column, options)
+        self._append, self._create_item = private_apis.flat_writer_methods(
+            self._writer, [cells or 1 for cells in chunk_cells], live_cells
+        )
         self._order = sorted(range(len(paths)), key=paths.__getitem__)  # the table's is by path
         self._is_single = [chunk_cells[column] is None for column in self._order]
 
     def append(self, row: Sequence[Any]) -> list[Any]:
         """Gives a reference to each column's new cell. None leaves a column out."""
-        return self._native.Append(row)
+        return self._append(row)
 
     def insert(self, cells_by_column: Sequence[Sequence[Any]], priority: float) -> None:
         if not 0 <= priority < math.inf:
             raise ValueError(f"a priority must be finite and not negative, got {priority}")
         columns = [cells_by_column[column] for column in self._order]
-        self._native.CreateItem(self._table_name, priority, columns, self._is_single)
+        self._create_item(self._table_name, priority, columns, self._is_single)
 
     def has_flushed(self) -> bool:
         try:

@@ -11,8 +11,8 @@ from typing import Any
 import reverb
 import tensorflow as tf
 import tree
-from reverb.cc import schema_pb2
 
+from volley.common import private_apis
 from volley.envs.specs import by_path
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed import ports
@@ -81,15 +81,10 @@ class TableServer:
         return self.connection.sample(table, count) if count else []
 
     def _info(self, table: TableSpec) -> Any:
-        # Reverb's own `info` also decodes the signature, which at our rate of asking would take a
-        # quarter of a core.
         if self._is_restored:  # other tables have taken the place of ours
-            encoded = self.connection.encoded_infos()
-        else:
-            encoded = [self._tables[table.name].internal_table.info()]
+            return self.connection.table_info(table)
         name = table.name_in(self._endpoint.run_id)
-        infos = map(schema_pb2.TableInfo.FromString, encoded)
-        return next(info for info in infos if info.name == name)
+        return private_apis.table_info(self._tables[table.name], name)
 
     def stop(self) -> None:
         self.connection.close()

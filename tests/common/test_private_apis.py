@@ -1,0 +1,169 @@
+"""Each test fails when a library changes a private interface that Volley uses.
+
+Those that change a process for good, or start servers, run in a process of their own.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reverb
+import tensorflow as tf
+
+from tests.support.isolation import isolated
+from tests.support.runs import wait_for
+from volley.common import private_apis
+from volley.rl.data import service
+from volley.rl.distributed import ports
+
+
+def output_of(script, prefix=(), **variables):
+    command = [*prefix, sys.executable, "-c", script]
+    result = subprocess.run(
+        command, env=os.environ | variables, capture_output=True, text=True, timeout=200
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+PRIVATE = re.compile(
+    r"tensorflow\.(python|core)\b|keras\.src|reverb\.cc|pybind|unittest"
+    # An underscore name of another object, but for those that Python documents.
+    r"|(?<!self)(?<!cls)(?<!super\(\))\._(?!(replace|asdict|fields|exit|current_frames)\b)[a-zA-Z]"
+)
+
+
+def test_no_other_module_uses_a_private_interface():
+    allowed = Path(private_apis.__file__)
+    modules = set(allowed.parents[1].rglob("*.py")) - {allowed}
+    lines = [(path.name, line) for path in modules for line in path.read_text().splitlines()]
+    assert [(name, line) for name, line in lines if PRIVATE.search(line)] == []
+
+
+def test_a_flat_call_equals_the_public_one():
+    captured = tf.Variable(1.0)
+    function = tf.function(lambda x, y: [x - y + captured, None, y], autograph=False)
+    concrete = function.get_concrete_function(tf.constant(0.0), tf.constant(0.0))
+    captured.assign(10.0)
+    tensors = [tf.constant(5.0), tf.constant(2.0)]
+    assert private_apis.call_concrete_function(concrete, tensors) == [13, None, 2]
+
+
+COUNT_LEFTOVERS = """
+import sys
+from volley.launch.system import runtime
+runtime.start_tensorflow(threads=1, uses_gpu=False)
+import numpy as np, tensorflow as tf
+
+def live_blocks():
+    sys._clear_type_cache()  # how many names it keeps alive depends on their addresses
+    return sys.getallocatedblocks()
+
+def leftovers():
+    before = live_blocks()
+    for _ in range(1000):
+        (tf.constant(np.ones(3)) + 1).numpy()
+    return live_blocks() - before
+
+leftovers()
+tensor = tf.constant(0)
+tensor.note = "kept"  # as Keras does with masks
+print(leftovers(), tensor.note)
+"""
+
+
+def test_eager_tensors_leave_nothing_behind():
+    blocks, note = output_of(COUNT_LEFTOVERS).split()
+    assert int(blocks) < 10
+    assert note == "kept"
+
+
+FIRST_OF_TWO_LEARNERS = """
+import faulthandler, json, os
+import tensorflow as tf
+from volley.rl.distributed.devices import choose_device
+from volley.rl.distributed.endpoint import Endpoint
+from volley.rl.distributed.strategy import Strategy
+
+faulthandler.dump_traceback_later(60, exit=True)  # if it waits for the other learner
+peers = [Endpoint("run", 7000), Endpoint("run", 7001)]
+strategy = Strategy.over(choose_device("cpu", "float32", count=2), peers, index=0)
+
+def all_reduce():
+    return tf.distribute.get_replica_context().all_reduce("SUM", tf.ones(1))
+
+step = tf.function(lambda: strategy.tf_strategy.run(all_reduce), autograph=False)
+operations = step.get_concrete_function().graph.get_operations()
+keys = [op.inputs[3].op.type for op in operations if op.type == "CollectiveReduceV2"]
+print(json.dumps({"devices": strategy.count, "keys": keys}), flush=True)
+os._exit(0)
+"""
+
+
+def test_a_learner_waits_for_no_peer_takes_all_its_devices_and_has_constant_keys():
+    seen = json.loads(output_of(FIRST_OF_TWO_LEARNERS, isolated()))
+    assert seen == {"devices": 2, "keys": ["Const", "Const"]}
+
+
+def test_workers_write_a_snapshot(tmp_path):
+    folder = tmp_path / "snapshot"
+    with service.embedded(workers=1) as address:
+        private_apis.distributed_save(tf.data.Dataset.range(3), str(folder), address, None)
+        wait_for((folder / "DONE").exists)
+    assert list(tf.data.Dataset.load(str(folder)).as_numpy_iterator()) == [0, 1, 2]
+
+
+@pytest.fixture
+def served():
+    """Gives a Reverb queue, which is the second table of its server, and a client."""
+    tables = [reverb.Table.queue("other", 5), reverb.Table.queue("queue", 7)]
+    with ports.reserve() as holder:
+        server = reverb.Server(tables, holder.getsockname()[1])
+    ports.confine(server.port)
+    yield tables[1], reverb.Client(f"127.0.0.1:{server.port}")
+    server.stop()
+
+
+def test_the_flat_writer_keeps_cells_alive_and_makes_items_of_them(served):
+    _, client = served
+    with client.trajectory_writer(num_keep_alive_refs=1) as writer:
+        append, create_item = private_apis.flat_writer_methods(writer, [2, 1], keep_alive_refs=4)
+        rows = [append([np.int32(i), np.float32(7) if i == 0 else None]) for i in range(4)]
+        create_item("queue", 1.0, [[row[0] for row in rows], [rows[0][1]]], [False, True])
+    (sample,) = client.sample("queue", emit_timesteps=False)
+    assert [column.tolist() for column in sample.data] == [[0, 1, 2, 3], 7.0]
+
+
+def test_table_info_equals_the_public_one(served):
+    table, client = served
+    client.insert([1], {"queue": 1.0})
+    for source in (table, client):
+        info = private_apis.table_info(source, "queue")
+        assert (info.max_size, info.current_size) == (7, 1)
+        assert info.rate_limiter_info == table.info.rate_limiter_info
+
+
+RAY_IMPORTED_FIRST = """
+import json, psutil, ray
+from volley.launch.system import ray_session
+
+with ray_session.connect(None):
+    mode = ray._raylet.get_authentication_mode()
+    processes = psutil.Process().children(recursive=True)
+    listeners = [c for c in psutil.net_connections("tcp") if c.status == "LISTEN"]
+    print(json.dumps({
+        "hosts": sorted({each.laddr.ip.removeprefix("::ffff:") for each in listeners}),
+        "has_api_server": any("dashboard.py" in " ".join(p.cmdline()) for p in processes),
+        "needs_token": mode == ray._raylet.AuthenticationMode.TOKEN,
+    }))
+"""
+
+
+def test_ray_stays_local_and_needs_a_token_though_it_was_imported_first():
+    seen = json.loads(output_of(RAY_IMPORTED_FIRST, isolated(), RAY_AUTH_MODE="disabled"))
+    assert seen == {"hosts": ["127.0.0.1"], "has_api_server": False, "needs_token": True}
