@@ -6,7 +6,6 @@ used TensorFlow. So a script or a notebook may use TensorFlow itself, and train 
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ from typing import Any
 
 from volley.common import buckets, files, run_files
 from volley.common.errors import InputError, RunError
-from volley.launch.system import subcommand
+from volley.launch.system import exit_report, subcommand
 
 
 def train(
@@ -28,10 +27,10 @@ def train(
     """
     arguments = ["train", *_arguments({"run_dir": run_dir, **flags}, settings)]
     if flags.get("dry_run"):
-        return _ask(arguments)
+        return _run_for_json(arguments)
     summary = files.typed_path(buckets.mount_path(run_dir)) / run_files.SUMMARY
     earlier_ns = _written_ns(summary)
-    _run(arguments, subprocess.PIPE)
+    _run(arguments)
     return {} if _written_ns(summary) in (None, earlier_ns) else json.loads(summary.read_bytes())
 
 
@@ -39,12 +38,14 @@ def evaluate(
     run_dir: str | Path, *, settings: Mapping[str, Any] | None = None, **flags: Any
 ) -> dict[str, Any]:
     """Does `volley eval`, and gives what `--json` prints."""
-    return _ask(["eval", *_arguments({**flags, "json": True}, settings), "--", str(run_dir)])
+    return _run_for_json(
+        ["eval", *_arguments({**flags, "json": True}, settings), "--", str(run_dir)]
+    )
 
 
 def call(command: str, operand: str | Path, flags: Mapping[str, Any]) -> None:
     """Does any command, and shows what it prints."""
-    _run([command, *_arguments(flags, None), "--", str(operand)], subprocess.PIPE)
+    _run([command, *_arguments(flags, None), "--", str(operand)])
 
 
 def _written_ns(path: Path) -> int | None:
@@ -79,42 +80,40 @@ def _text(value: Any) -> str:
     return f"{module.__spec__.name if module.__spec__ and module.__package__ else path}:{name}"
 
 
-def _ask(arguments: list[str]) -> dict[str, Any]:
-    with tempfile.TemporaryFile() as answer:
-        _run(arguments, answer.fileno())
-        answer.seek(0)
-        return json.load(answer)
+def _run_for_json(arguments: list[str]) -> dict[str, Any]:
+    with tempfile.TemporaryFile() as output:
+        _run(arguments, output.fileno())
+        output.seek(0)
+        return json.load(output)
 
 
-def _run(arguments: list[str], stdout: int) -> None:
-    if subcommand.CALLER_VARIABLE in os.environ:
+def _run(arguments: list[str], stdout: int = subprocess.PIPE) -> None:
+    if subcommand.PARENT_VARIABLE in os.environ:
         raise InputError(
             "a plug-in calls Volley while it is being loaded. Put the call under "
             "`if __name__ == '__main__':`"
         )
     is_merged = stdout == subprocess.PIPE
-    with subprocess.Popen(
-        [*subcommand.COMMAND, *arguments],
-        stdout=stdout,
-        stderr=subprocess.STDOUT if is_merged else subprocess.PIPE,
-        env=subcommand.callee_environment(),
-        text=True,
-        errors="replace",
-    ) as process:
-        lines = process.stdout if is_merged else process.stderr
-        assert lines
-        complaint: list[str] = []
-        try:
-            for line in lines:
-                if complaint or line.startswith("volley: "):
-                    complaint.append(line)
-                else:  # through Python, so that a notebook shows it
+    with tempfile.TemporaryFile() as report:
+        with subprocess.Popen(
+            [*subcommand.COMMAND, *arguments],
+            stdout=stdout,
+            stderr=subprocess.STDOUT if is_merged else subprocess.PIPE,
+            env=subcommand.child_environment(report.fileno()),
+            pass_fds=[report.fileno()],
+            text=True,
+            errors="replace",
+        ) as process:
+            try:
+                for line in process.stdout or process.stderr or ():
+                    # Through Python, so that a notebook shows it.
                     print(line, end="", flush=True, file=sys.stdout if is_merged else sys.stderr)
-        except BaseException:
-            process.send_signal(signal.SIGTERM)  # it saves first
-            process.communicate()
-            raise
-    if process.returncode:
-        message = "".join(complaint).removeprefix("volley: ").strip()
-        error = InputError if process.returncode == 2 else RunError
-        raise error(message or f"volley {arguments[0]} ended with status {process.returncode}")
+            except BaseException:
+                process.terminate()  # it saves first
+                process.communicate()
+                raise
+        if status := process.returncode:
+            report.seek(0)
+            message = exit_report.error_in(text) if (text := report.read()) else None
+            error = InputError if status == InputError.status else RunError
+            raise error(message or f"volley {arguments[0]} ended with status {status}")

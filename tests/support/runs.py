@@ -40,7 +40,7 @@ def is_gone(pid):
         return True
 
 
-def _heed_signals():
+def _reset_signals():
     # Under nohup or in the background, pytest itself ignores these and would pass that on.
     for number in (signal.SIGHUP, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
@@ -105,7 +105,7 @@ class Volley:
             env=os.environ | (env or {}),
             text=True,
             start_new_session=True,
-            preexec_fn=_heed_signals,
+            preexec_fn=_reset_signals,
             **(pipes | options),
         )
         self._processes.append(process)

@@ -35,8 +35,11 @@ def strays(folder):
     return [int(pid) for pid in path.read_text().split()] if path.exists() else []
 
 
-def _act_up(place):
-    """A file such as `hang in step` in the current folder is the order."""
+def _misbehave(place):
+    """A file such as `hang in step` in the current folder selects the fault."""
+    if Path(f"print in {place}").exists():
+        for stream in (sys.stdout, sys.stderr):
+            print("volley: x", "and a line after it", sep="\n", file=stream, flush=True)
     if Path(f"stray in {place}").exists():
         Path(f"stray in {place}").unlink()
         start_strays()
@@ -60,22 +63,22 @@ class Unruly(gymnasium.Env):
     render_mode = "rgb_array"
 
     def __init__(self):
-        _act_up("__init__")
+        _misbehave("__init__")
 
     def reset(self, *, seed=None, options=None):
-        _act_up("reset")
+        _misbehave("reset")
         self.time = 0
         return np.zeros(1), {}
 
     def step(self, action):
         self.time += 1
         if self.time == 5:
-            _act_up("step")
+            _misbehave("step")
         return np.zeros(1), 1e-6, self.time == 10, False, {}
 
     def render(self):
-        _act_up("render")
+        _misbehave("render")
         return np.zeros((8, 8, 3), np.uint8)
 
     def close(self):
-        _act_up("close")
+        _misbehave("close")

@@ -7,11 +7,15 @@ from collections.abc import Iterable, Iterator
 
 
 class InputError(ValueError):
-    """The user asked for something impossible, and nothing was written. Exit status 2."""
+    """The user asked for something impossible, and nothing was written."""
+
+    status = 2  # of the command
 
 
 class RunError(RuntimeError):
-    """A run failed in a way that no restart would mend. Exit status 1."""
+    """A run failed in a way that no restart would mend."""
+
+    status = 1
 
 
 @contextlib.contextmanager

@@ -26,8 +26,8 @@ def test_a_lockstep_run_learns_and_outlives_an_actors_host_and_the_chief(site):
     left = site.start(site.left, "role", "actor", cluster)
     site.start(site.right, "role", "actor", cluster, "--index=1")
     board = site.start(site.head, "role", "tensorboard", cluster)
-    lead = "role", "learner", cluster, *site.training("ppo")
-    chief = site.start(site.head, *lead)
+    chiefs_command = "role", "learner", cluster, *site.training("ppo")
+    chief = site.start(site.head, *chiefs_command)
     site.await_learning()
 
     site.await_states(tensorboard_0="running")
@@ -47,7 +47,7 @@ def test_a_lockstep_run_learns_and_outlives_an_actors_host_and_the_chief(site):
 
     chief.kill()
     chief.wait()
-    chief = site.start(site.head, *lead)
+    chief = site.start(site.head, *chiefs_command)
     wait_for(lambda: len(run.json("starts.json")) > 1)
     run.await_progress()
     assert "Resuming from the checkpoint" in site.finish(chief)
@@ -61,9 +61,9 @@ def test_a_lockstep_run_learns_and_outlives_an_actors_host_and_the_chief(site):
 @pytest.mark.parametrize("agent", ["impala", "dqn"])
 def test_a_free_run_goes_on_while_an_actor_is_late_frozen_or_cut_off(site, agent):
     run, cluster = site.run, site.cluster(CLUSTER)
-    # IMPALA's actor is given up and calls again. DQN's connections must bear the partition.
-    patience = sets(launcher__hang_seconds=15) if agent == "impala" else []
-    chief = site.start(site.head, "role", "learner", cluster, *site.training(agent), *patience)
+    # IMPALA's actor is given up and reconnects. DQN's connections must bear the partition.
+    timeout = sets(launcher__hang_seconds=15) if agent == "impala" else []
+    chief = site.start(site.head, "role", "learner", cluster, *site.training(agent), *timeout)
     site.start(site.left, "role", "actor", cluster)
     site.await_states(actor_0="running", actor_1="away")
     run.await_progress()

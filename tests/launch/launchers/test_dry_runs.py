@@ -54,7 +54,7 @@ def test_slurm_asks_for_what_the_roles_need(tmp_path, capsys):
         assert f"#SBATCH --{flag}\n" in learners
     for flag in ("nodes=2", "cpus-per-task=8", "mem=4096M", "partition=cpu", "account=my-lab"):
         assert f"#SBATCH --{flag}\n" in actors
-    assert "gres" not in actors and script.count("keep step") == 4
+    assert "gres" not in actors and script.count("respawn step") == 4
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_slurm_keeps_a_users_own_batch_script(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("launcher", "text", "complaint"),
+    ("launcher", "text", "message"),
     [
         (ssh, "actor: {count: 2}", "needs actor.hosts"),
         (ray, "learner: {accelerator: tpu, accelerator_count: 16}", "8 devices at most"),
@@ -104,9 +104,9 @@ def test_slurm_keeps_a_users_own_batch_script(tmp_path):
     ],
 )
 def test_a_file_that_does_not_suit_the_launcher_is_refused(
-    tmp_path, capsys, launcher, text, complaint
+    tmp_path, capsys, launcher, text, message
 ):
-    with pytest.raises(InputError, match=complaint):
+    with pytest.raises(InputError, match=message):
         shown(launcher, text, tmp_path, capsys)
 
 

@@ -21,7 +21,7 @@ esac
 """
 SUBMIT = """
 import pathlib, sys
-from volley.launch.cluster import sbatch
+from volley.launch.launchers import sbatch
 sbatch.submit(sys.stdin.read(), pathlib.Path.cwd())
 """
 
@@ -94,12 +94,12 @@ def test_an_actors_step_inherits_the_set_up_and_nothing_of_other_nodes_or_jobs(
     line = shlex.join([sys.executable, "-c", SUBMIT]) + " < job.sbatch"
     site.head.shell(f"{submitter} {shlex.quote(line)}")
 
-    def complaints():
+    def errors():
         log = "".join(path.read_text() for path in folder.glob("logs/slurm-*.log"))
         return re.findall("srun: (?:fatal|error).*", log)
 
-    wait_for(lambda: (folder / "actor.env").exists() or complaints() or slurm.nudge(site))
-    assert (folder / "actor.env").exists(), complaints()
+    wait_for(lambda: (folder / "actor.env").exists() or errors() or slurm.nudge(site))
+    assert (folder / "actor.env").exists(), errors()
     variables = (folder / "actor.env").read_text()
     assert "GREETING=hello" in variables and "SLURM_ARRAY" not in variables
     assert re.findall(r"SLURM_MEM_PER_(\w+)_HET_GROUP_1=(\d+)", variables) == [actors_memory]

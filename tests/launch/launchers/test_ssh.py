@@ -70,6 +70,6 @@ def test_a_run_learns_survives_a_crash_and_never_outlives_its_launcher(site, clu
 
 def test_a_host_that_does_not_answer_is_named_before_anything_starts(site, cluster):
     command = "train", "--launcher=ssh", cluster("[left, 10.77.0.9]"), *site.training("ppo")
-    complaint = site.volley.finish(site.start(site.head, *command), 2).stderr
-    assert "10.77.0.9: ssh: connect to host" in complaint and "left" not in complaint
+    message = site.volley.finish(site.start(site.head, *command), 2).stderr
+    assert "10.77.0.9: ssh: connect to host" in message and "left" not in message
     assert not site.run.path.exists()

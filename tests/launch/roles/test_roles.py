@@ -32,14 +32,14 @@ def test_a_role_gets_the_time_to_compile_that_its_own_host_needs(
     config = configure("CartPole-v1", launcher__compile_seconds=10, **{key: device})
     monkeypatch.setattr(actor, "act", lambda *_: None)
     monkeypatch.setattr(learner, "learn", lambda *_: None)
-    supervised = SupervisedWorker(Role(kind, 1), ThreadWorker, tmp_path / "log")
+    supervised = SupervisedWorker(Role(kind, 1), ThreadWorker, tmp_path / "log", max_restarts=0)
 
     monkeypatch.setattr(role, "has_nvidia_driver", lambda: has_gpu)
     supervised.start(types.SimpleNamespace(config=config))
     wait_for(lambda: supervised.worker.exit_code is not None)
     monkeypatch.setattr(role, "has_nvidia_driver", lambda: not has_gpu)  # the supervisor's host
     assert list(supervised.messages())
-    assert supervised.patience_seconds == expected
+    assert supervised.grace_seconds == expected
 
 
 @pytest.mark.parametrize(

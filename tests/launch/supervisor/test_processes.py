@@ -15,7 +15,7 @@ from tests.support.runs import Run, is_gone, sets, task, wait_for
 from volley.rl.storage import checkpoints
 
 ENDLESS = [task("Faulty"), "--frames=1B", "--actors=2", *sets(checkpoint__every_seconds=0.3)]
-IMPATIENT = sets(launcher__hang_seconds=3)
+SHORT_TIMEOUT = sets(launcher__hang_seconds=3)
 slow = pytest.mark.slow
 
 
@@ -148,7 +148,9 @@ def test_killed_roles_are_restarted(volley, agent):
 def test_an_actor_that_keeps_failing_ends_the_run_with_its_traceback(
     volley, fault, launcher, cause
 ):
-    process = start(volley, f"--launcher={launcher}", *IMPATIENT, *sets(launcher__max_restarts=1))
+    process = start(
+        volley, f"--launcher={launcher}", *SHORT_TIMEOUT, *sets(launcher__max_restarts=1)
+    )
     (volley.folder / fault).touch()
     result = volley.finish(process, status=1)
     assert cause in result.stderr and "tasks.py" in result.stderr
@@ -160,7 +162,7 @@ def test_an_actor_that_keeps_failing_ends_the_run_with_its_traceback(
 def test_a_frozen_role_is_restarted(volley, role):
     run = volley.run
     # A learner that freezes in the middle of a save is given this long.
-    process = start(volley, *IMPATIENT, *sets(launcher__compile_seconds=45))
+    process = start(volley, *SHORT_TIMEOUT, *sets(launcher__compile_seconds=45))
     pid = run.pids[role]
     os.kill(pid, signal.SIGSTOP)
     await_restart(run, role, pid)
@@ -173,7 +175,7 @@ def test_a_frozen_role_is_restarted(volley, role):
 def test_no_role_is_blamed_for_a_learner_that_stalls_in_a_save(volley):
     run = volley.run
     # An idle evaluator always waits for an answer of the learner's, and an actor only at times.
-    process = start(volley, *IMPATIENT, *sets(evaluator__every_frames="1B"))
+    process = start(volley, *SHORT_TIMEOUT, *sets(evaluator__every_frames="1B"))
     wait_for(lambda: {role["state"] for role in run.json("roles.json")} == {"running"})
     learner = psutil.Process(run.pids["learner 0"])
 
@@ -215,7 +217,7 @@ def test_a_learner_that_keeps_dying_ends_the_run(volley):
 
 @slow
 def test_ctrl_z_pauses_every_role_and_is_no_hang(volley):
-    process = start(volley, *IMPATIENT)
+    process = start(volley, *SHORT_TIMEOUT)
     os.killpg(process.pid, signal.SIGTSTP)
     time.sleep(7)
     statuses = {psutil.Process(pid).status() for pid in [process.pid, *volley.run.pids.values()]}

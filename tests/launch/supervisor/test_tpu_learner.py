@@ -30,10 +30,10 @@ sys.meta_path.insert(0, Monitor())
 AGENT = """
 import tensorflow as tf
 from volley.extend import Ppo
-from volley.rl import devices, strategies
+from volley.rl.distributed import devices, strategy
 
 devices.has_tpu = lambda: True
-strategies._tpu_strategy = lambda _cores: tf.distribute.OneDeviceStrategy("/CPU:0")
+strategy._tpu_strategy = lambda _cores: tf.distribute.OneDeviceStrategy("/CPU:0")
 
 class Mine(Ppo):
     pass
@@ -75,7 +75,9 @@ def test_what_other_hosts_import_before_the_environment_is_set_is_free_of_tensor
     modules = [
         "cli.main",
         "supervisor.tpu_learner",
-        "launchers.ray_host",
+        "launchers.ray_command",
+        "launchers.role_command",
+        "launchers.vertex.replica",
         "sweep.run_process",
         "policy.predict_on_ray",
     ]

@@ -15,12 +15,12 @@ from tests.support.runs import EXECUTABLE, is_gone, sets, wait_for
 
 UNRULY = f"{unruly.__file__}:Unruly"
 RANDOM = ["random", f"--env={UNRULY}", "--episodes=2"]
-IMPATIENT = sets(launcher__hang_seconds=1)
-NO_PATIENCE = sets(launcher__compile_seconds=5)
+SHORT_TIMEOUT = sets(launcher__hang_seconds=1)
+SHORT_GRACE = sets(launcher__compile_seconds=5)
 slow = pytest.mark.slow
 
 
-def order(folder, *faults):
+def inject(folder, *faults):
     for fault in faults:
         (folder / fault).touch()
 
@@ -33,14 +33,14 @@ def assert_shows(place, stderr):
 @pytest.mark.parametrize(
     ("arguments", "fault", "cause"),
     [
-        (["eval", *RANDOM, "--video=a.gif", *IMPATIENT], "hang in render", "hang_seconds"),
-        (["eval", *RANDOM, *NO_PATIENCE], "hang in reset", "compile_seconds"),
-        (["record", *RANDOM, "--out=a.parquet", *IMPATIENT], "hang in step", "hang_seconds"),
+        (["eval", *RANDOM, "--video=a.gif", *SHORT_TIMEOUT], "hang in render", "hang_seconds"),
+        (["eval", *RANDOM, *SHORT_GRACE], "hang in reset", "compile_seconds"),
+        (["record", *RANDOM, "--out=a.parquet", *SHORT_TIMEOUT], "hang in step", "hang_seconds"),
         (["record", *RANDOM, "--out=a.parquet"], "crash in step", "died (Segmentation fault)"),
     ],
 )
 def test_a_fault_shows_the_environments_line_and_leaves_nothing(volley, arguments, fault, cause):
-    order(volley.folder, fault, "stray in __init__")
+    inject(volley.folder, fault, "stray in __init__")
     stderr = volley(*arguments, status=1).stderr
     assert cause in stderr
     assert_shows(fault.split()[-1], stderr)
@@ -51,39 +51,39 @@ def test_a_fault_shows_the_environments_line_and_leaves_nothing(volley, argument
 @slow
 def test_export_and_predict_wait_as_long_as_the_run_would(volley):
     make_run(volley.run.path, UNRULY, launcher__compile_seconds=1)
-    order(volley.folder, "hang in close")
+    inject(volley.folder, "hang in close")
     assert "no sign of life for 1 s" in volley("export", "run é", "--out=a", status=1).stderr
-    order(volley.folder, "crash in __init__")
+    inject(volley.folder, "crash in __init__")
     flags = "--input=a.arrow", "--output=b.arrow", *sets(launcher__compile_seconds=600)
     assert_shows("__init__", volley("predict", "run é", *flags, status=1).stderr)
 
 
 @slow
 def test_an_environment_that_exits_is_no_success(volley):
-    order(volley.folder, "exit in step")
+    inject(volley.folder, "exit in step")
     assert "eval exited with status 0" in volley("eval", *RANDOM, status=1).stderr
 
 
 @slow
 def test_the_trial_before_training_shows_the_environments_line(volley):
-    order(volley.folder, "stray in __init__", "crash in close")
+    inject(volley.folder, "stray in __init__", "crash in close")
     assert_shows("close", volley.train(f"--env={UNRULY}", status=2).stderr)
     assert all(map(is_gone, unruly.strays(volley.folder)))
 
 
 @slow
 def test_the_checks_before_a_sweep_show_the_environments_line(volley):
-    order(volley.folder, "crash in __init__")
+    inject(volley.folder, "crash in __init__")
     (volley.folder / "a.yaml").write_text(f"envs: ['{UNRULY}']\nvariants: {{a: {{}}}}")
     assert_shows("__init__", volley("sweep", "a.yaml", status=2).stderr)
 
 
 @slow
 def test_ctrl_c_closes_the_environment(volley):
-    order(volley.folder, "stray in step", "wait in step")
+    inject(volley.folder, "stray in step", "wait in step")
     process = volley.start("eval", *RANDOM)
     wait_for(lambda: unruly.strays(volley.folder))
-    order(volley.folder, "stray in close")
+    inject(volley.folder, "stray in close")
     os.killpg(process.pid, signal.SIGINT)
     assert volley.finish(process, 128 + signal.SIGINT).stderr == ""
     strays = unruly.strays(volley.folder)
@@ -92,7 +92,7 @@ def test_ctrl_c_closes_the_environment(volley):
 
 @slow
 def test_a_pause_and_a_slow_reader_are_no_hang(volley):
-    order(volley.folder, "stray in step", "wait in step")
+    inject(volley.folder, "stray in step", "wait in step")
     flags = "--episodes=300", "--out=-", *sets(launcher__hang_seconds=3)
     process = volley.start("record", *RANDOM, *flags)
     wait_for(lambda: not (volley.folder / "stray in step").exists())
@@ -116,7 +116,7 @@ def test_a_pause_and_a_slow_reader_are_no_hang(volley):
     ids=["eval", "local", "inline"],
 )
 def test_nothing_outlives_a_kill_of_the_commands_group(volley, arguments):
-    order(volley.folder, "stray in step", "wait in step")
+    inject(volley.folder, "stray in step", "wait in step")
     process = volley.start(*arguments)
     strays = wait_for(lambda: unruly.strays(volley.folder))
     assert not any(map(is_gone, strays))
@@ -127,9 +127,9 @@ def test_nothing_outlives_a_kill_of_the_commands_group(volley, arguments):
 _TWO_CHILDREN = """
 import os, signal, sys, time
 from pathlib import Path
-from tests import unruly
-from tests.runs import EXECUTABLE, is_gone, wait_for
-from volley.launch import forking
+from tests.support import unruly
+from tests.support.runs import EXECUTABLE, is_gone, wait_for
+from volley.launch.system import forking
 
 def work():
     unruly.start_strays()

@@ -8,41 +8,48 @@ import pkgutil
 import sys
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
 from volley.common import plugins
 from volley.common.errors import InputError, RunError, unknown
 from volley.launch.cli import commands
-from volley.launch.system import runtime, signals, subcommand
+from volley.launch.system import exit_report, runtime, signals, subcommand
 
 
 def main() -> NoReturn:
     signals.install()
-    subcommand.follow_caller()
+    subcommand.attach_to_parent()
     runtime.set_environment()
-    status = _run(sys.argv[1:])
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError):
-            stream.flush()
-    # An ordinary exit would wait for a hung inline role, and spend a second unloading TensorFlow.
-    os._exit(status)
+    status, error = _run(sys.argv[1:])
+    with signals.deferred():
+        exit_report.publish(status, error)
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError):
+                stream.flush()
+        # An ordinary exit would wait for a hung inline role, and take a second for TensorFlow.
+        os._exit(status)
 
 
-def _run(arguments: Sequence[str]) -> int:
-    status = 0
+def _run(arguments: list[str]) -> tuple[int, str | None]:
+    """Gives the exit status, and the message of an expected error."""
+    status, lines = 0, []
     try:
+        if arguments and arguments[0].startswith(exit_report.FILE_OPTION):
+            exit_report.store_at(Path(arguments.pop(0).removeprefix(exit_report.FILE_OPTION)))
         _dispatch(arguments)
     except (InputError, RunError, OSError) as error:
-        status = 2 if isinstance(error, InputError) else 1
+        status = InputError.status if isinstance(error, InputError) else RunError.status
+        lines = [str(error).rstrip()]
         with contextlib.suppress(OSError):
-            print(f"volley: {error}", *plugins.describe_edits(), sep="\n", file=sys.stderr)
+            lines += plugins.describe_edits()
     except BaseException:
-        status = 1
+        status = RunError.status
         if not signals.received():  # a library may turn an interrupt into any error
             traceback.print_exc()
     number = signals.received()
-    return 128 + number if number else status
+    return 128 + number if number else status, "\n".join(lines) or None
 
 
 def _dispatch(arguments: Sequence[str]) -> None:

@@ -1,11 +1,10 @@
 """`--launcher=ray`."""
 
 import collections
-import contextlib
 import dataclasses
+import functools
 import math
 import shlex
-import signal
 import socket
 import time
 from collections.abc import Collection
@@ -17,15 +16,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from volley.common.errors import InputError, RunError
 from volley.launch.config.cluster import Group
 from volley.launch.launchers.plan import Plan
-from volley.launch.launchers.process_manager import ProcessManager
-from volley.launch.launchers.ray_host import RoleHost
-from volley.launch.launchers.role_command import role_command
-from volley.launch.launchers.role_process import News
+from volley.launch.launchers.ray_command import RayCommand, create_actor
+from volley.launch.launchers.role_command import role_command, start_role
+from volley.launch.launchers.role_manager import RoleManager
 from volley.launch.roles.role import CHIEF, Role
 from volley.launch.system import ray_session, signals
 from volley.launch.system.display import say
 
-_TYPE_MARK = "accelerator_type:"
+_TYPE_PREFIX = "accelerator_type:"
 # Later chips show as one device, even those that have two cores.
 _TPU_DEVICES_PER_CHIP = {"TPU-V2": 2, "TPU-V3": 2}
 _TPU_CHIP_COUNTS = (1, 2, 4, 8)  # Ray grants no others
@@ -41,7 +39,7 @@ def launch(plan: Plan) -> None:
             say(f"{command}  # {_resources(plan, role) or 'a share of a CPU'}")
         return
     with ray_session.connect(plan.cluster.ray.address):
-        ProcessManager(plan, _Placer(plan).start).run()
+        RoleManager(plan, _Placer(plan).start).run()
 
 
 def _resources(plan: Plan, role: Role, offered: Collection[str] = ()) -> dict[str, float]:
@@ -52,18 +50,18 @@ def _resources(plan: Plan, role: Role, offered: Collection[str] = ()) -> dict[st
         resources["GPU"] = group.accelerator_count
     elif group.device == "tpu":
         resources["TPU"] = _tpu_chips(group, offered)
-    # Ray's way to ask for a node that has something is to ask for a sliver of it.
-    marks = [f"node:{_address(group.host_of(role.index))}"] if group.hosts else []
+    # Ray's way to ask for a node that has something is to ask for a tiny amount of it.
+    labels = [f"node:{_address(group.host_of(role.index))}"] if group.hosts else []
     if group.accelerator and group.accelerator.lower() != group.device:
-        marks.append(_TYPE_MARK + group.accelerator)
-    return {name: n for name, n in resources.items() if n} | dict.fromkeys(marks, 0.001)
+        labels.append(_TYPE_PREFIX + group.accelerator)
+    return {name: n for name, n in resources.items() if n} | dict.fromkeys(labels, 0.001)
 
 
 def _tpu_chips(group: Group, offered: Collection[str]) -> int:
     """The cluster file counts TensorFlow's devices, and Ray counts chips."""
     named = (group.accelerator or "").upper()
-    marks = [name for name in offered if name.startswith(f"{_TYPE_MARK}TPU")]
-    types = [mark.removeprefix(_TYPE_MARK) for mark in marks] if named == "TPU" else [named]
+    labels = [name for name in offered if name.startswith(f"{_TYPE_PREFIX}TPU")]
+    types = [label.removeprefix(_TYPE_PREFIX) for label in labels] if named == "TPU" else [named]
     if types:
         per_chip = min(_TPU_DEVICES_PER_CHIP.get(name, 1) for name in types)
         chips = math.ceil(group.accelerator_count / per_chip)
@@ -85,6 +83,8 @@ def _address(host: str) -> str:
 
 
 class _Placer:
+    """Starts each role's command in a Ray actor that has the role's resources."""
+
     def __init__(self, plan: Plan) -> None:
         nodes = sum(node["Alive"] and "CPU" in node["Resources"] for node in ray.nodes())
         per_host = plan.cluster.actor.per_host or math.ceil(plan.cluster.actor.size / (nodes or 1))
@@ -98,27 +98,25 @@ class _Placer:
         # Roles that name no CPUs share what the others leave, so that all of them find room.
         spare = max(offered.get("CPU", 0) - asked["CPU"], 0)
         self._cpu_share = min(math.floor(50 * spare / len(plan.roles)) / 100, 1)
-        lacks = [
+        missing = [
             f"{amount:g} {name} (it has {offered.get(name, 0):g})"
             for name, amount in asked.items()
             if amount > offered.get(name, 0)
         ]
-        if lacks and cluster.ray.address is None:
-            raise InputError(f"the roles ask this machine for {', '.join(lacks)}")
-        if lacks:  # an autoscaler may yet bring them
-            say(f"Waiting for the Ray cluster to offer {', '.join(lacks)}.")
+        if missing and cluster.ray.address is None:
+            raise InputError(f"the roles ask this machine for {', '.join(missing)}")
+        if missing:  # an autoscaler may yet bring them
+            say(f"Waiting for the Ray cluster to offer {', '.join(missing)}.")
 
-    def start(self, role: Role) -> "_Hosted":
-        host = ray.remote(RoleHost).options(**self._options(role)).remote()
+    def start(self, role: Role) -> RayCommand:
+        actor = create_actor(**self._options(role))
         if role == CHIEF:
-            address = self._await_chief(host.address.remote(self._plan.cluster.interface))
+            address = self._await_chief(actor.address.remote(self._plan.cluster.interface))
             if not self._has_address:
                 self._plan = self._plan.on(dataclasses.replace(self._plan.cluster, address=address))
-        plan = self._plan
-        return _Hosted(
-            host,
-            host.start.remote(plan.cluster, role.kind, role.index, plan.launch_spec_text(role)),
-        )
+        cluster, text = self._plan.cluster, self._plan.launch_spec_text(role)
+        start = functools.partial(start_role, cluster, role.kind, role.index, text)
+        return RayCommand(actor, start)
 
     def _options(self, role: Role) -> dict[str, Any]:
         resources = _resources(self._plan, role, self._offered)
@@ -150,27 +148,3 @@ class _Placer:
             return ray.get(address)
         except ray.exceptions.RayError as error:
             raise RunError(f"Ray could not start the chief learner: {error}") from error
-
-
-class _Hosted:
-    """A tethered command in a Ray actor. It has one call under way at any time."""
-
-    def __init__(self, host: Any, start: Any) -> None:
-        self._host, self._call = host, start
-
-    def poll(self) -> News:
-        if not ray.wait([self._call], timeout=0)[0]:
-            return News([], None)
-        try:
-            news = ray.get(self._call)
-        except ray.exceptions.RayError as error:
-            return News([f"Ray lost it: {' '.join(str(error).split())}"], -signal.SIGKILL)
-        self._call = self._host.poll.remote()
-        return news or News([], None)
-
-    def release(self) -> None:
-        self._host.release.remote()
-
-    def kill(self) -> None:
-        with contextlib.suppress(ray.exceptions.RayError):
-            ray.kill(self._host)  # which cuts the tether

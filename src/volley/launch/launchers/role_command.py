@@ -5,7 +5,13 @@ import sys
 from pathlib import Path
 
 from volley.launch.config.cluster import Cluster
+from volley.launch.launchers.command import Command, PipedCommand
 from volley.launch.system import subcommand
+
+
+def start_role(cluster: Cluster, kind: str, index: int, launch_spec_text: str) -> Command:
+    """Starts it on this host."""
+    return PipedCommand(role_command(cluster, kind, index), launch_spec_text)
 
 
 def role_command(

@@ -10,13 +10,12 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from volley.common import files
+from volley.common import files, run_files
 from volley.common.errors import InputError
 from volley.launch.config.cluster import SlurmSettings
 from volley.launch.system.display import say
 
 _SUBMIT_SECONDS = 120
-_JOB_ID = "logs/job-id"
 # Of Slurm's variables, those that say how to reach it. Inside a job, the rest describe that job.
 _CONTACT_VARIABLES = ("SLURM_CLUSTERS", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
@@ -111,8 +110,8 @@ def check(text: str) -> None:
 
 def check_not_queued(folder: Path) -> None:
     """A job that waits holds no lock on its folder."""
-    if (folder / _JOB_ID).exists():
-        job_id = (folder / _JOB_ID).read_text().strip()
+    if (folder / run_files.SLURM_JOB_ID).exists():
+        job_id = (folder / run_files.SLURM_JOB_ID).read_text().strip()
         command = ["squeue", "--noheader", "--format=%Z", f"--jobs={job_id}"]
         if str(folder) in subprocess.run(command, capture_output=True, text=True).stdout:
             raise InputError(f"{folder} has a job in the queue. `scancel {job_id}` stops it")
@@ -120,9 +119,9 @@ def check_not_queued(folder: Path) -> None:
 
 def submit(text: str, folder: Path) -> None:
     """The script's relative paths, such as its log's, start at `folder`."""
-    (folder / _JOB_ID).parent.mkdir(exist_ok=True)
+    (folder / run_files.SLURM_JOB_ID).parent.mkdir(exist_ok=True)
     job_id = _sbatch(["--parsable", f"--chdir={folder}"], text).strip().partition(";")[0]
-    with files.replacing(folder / _JOB_ID) as file:
+    with files.replacing(folder / run_files.SLURM_JOB_ID) as file:
         file.write(job_id.encode())
     say(
         f"Submitted job {job_id}, which will write to {folder}\n"
@@ -133,7 +132,7 @@ def submit(text: str, folder: Path) -> None:
 
 def _sbatch(flags: Sequence[str], text: str) -> str:
     try:
-        answer = subprocess.run(
+        result = subprocess.run(
             ["sbatch", *flags],
             input=text,
             env=_environment(),
@@ -143,9 +142,9 @@ def _sbatch(flags: Sequence[str], text: str) -> str:
         )
     except subprocess.TimeoutExpired as error:
         raise InputError(f"sbatch gave no answer within {_SUBMIT_SECONDS} s") from error
-    if answer.returncode:
-        raise InputError(f"Slurm refuses the job: {answer.stderr.strip()}")
-    return answer.stdout
+    if result.returncode:
+        raise InputError(f"Slurm refuses the job: {result.stderr.strip()}")
+    return result.stdout
 
 
 def _environment() -> dict[str, str]:

@@ -18,8 +18,9 @@ from volley.launch.system.display import say
 _DEFAULT_CPUS = {"learner": 2, "actor": 2, "evaluator": 1, "tensorboard": 0}
 _DEFAULT_MEMORY_GIB = 2.0  # of a role that names none, beside one that does
 # Restarts a role until the script ends. Status 2 is a refusal, which another try would not mend.
-_KEEP = """\
-keep() {
+# This is bash and not a ProcessManager, because Volley may be in a container that has no srun.
+_RESPAWN = """\
+respawn() {
     trap 'kill $(jobs -p) 2>/dev/null; exit' TERM
     while true; do
         "$@" &
@@ -39,7 +40,7 @@ step() {
 
 
 def launch(plan: Plan) -> None:
-    plan = plan.on(_allotted(plan.cluster))
+    plan = plan.on(_checked_for_slurm(plan.cluster))
     text = _script(plan)
     if plan.is_dry_run:
         say(text)
@@ -61,7 +62,7 @@ def launch(plan: Plan) -> None:
     sbatch.submit(text, directory.path)
 
 
-def _allotted(cluster: Cluster) -> Cluster:
+def _checked_for_slurm(cluster: Cluster) -> Cluster:
     nodes, learners = cluster.slurm.nodes, cluster.learner.size
     for kind, group in cluster.groups.items():
         if group.hosts:
@@ -119,9 +120,8 @@ def _nodes(
 
 def _script(plan: Plan) -> str:
     cluster = plan.cluster
-    chiefs = dataclasses.replace(
-        plan.launch_spec, plugins={}
-    )  # it finds those in the run directory
+    # The chief finds the plug-ins in the run directory.
+    chief_spec = dataclasses.replace(plan.launch_spec, plugins={})
 
     def command(role: Role) -> str:
         words = sbatch.wrapped(cluster.slurm, role_command(cluster, role.kind, role.index, None))
@@ -130,13 +130,13 @@ def _script(plan: Plan) -> str:
 
     lines = [
         f"cluster={plan.launch_spec.for_others().to_text()}",
-        f"settings={chiefs.to_text()}",
+        f"settings={chief_spec.to_text()}",
         f"address={_address(cluster)}",
-        _KEEP,
+        _RESPAWN,
         *([_STEP] if cluster.slurm.nodes > 1 else []),
-        *(f"keep {_step(cluster, role)}{command(role)} &" for role in plan.roles if role != CHIEF),
+        *(f"respawn {_step(cluster, role)}{command(role)} &" for role in plan.roles[1:]),
     ]
-    own_flags = ["--output=logs/slurm-%j.log"]
+    own_flags = [f"--output={run_files.SLURM_LOG}"]
     # The chief runs without srun, which would answer SIGTERM by killing it before it has saved.
     return sbatch.script(
         cluster.slurm, plan.directory.name, _components(cluster), own_flags, lines, command(CHIEF)

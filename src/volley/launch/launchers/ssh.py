@@ -9,17 +9,17 @@ import subprocess
 
 from volley.common.errors import InputError
 from volley.launch.config.cluster import Cluster
+from volley.launch.launchers.command import PipedCommand
 from volley.launch.launchers.plan import Plan
-from volley.launch.launchers.process_manager import ProcessManager
 from volley.launch.launchers.role_command import role_command, volley_command
-from volley.launch.launchers.role_process import TetheredProcess
+from volley.launch.launchers.role_manager import RoleManager
 from volley.launch.roles.role import Role
 from volley.launch.system import network
 from volley.launch.system.display import say
 
 _CONNECT_SECONDS = 15
 _PROBE_SECONDS = 120  # set-up lines may be slow
-_MOST_PROBES_AT_ONCE = 16
+_MAX_PARALLEL_PROBES = 16
 
 
 def launch(plan: Plan) -> None:
@@ -32,9 +32,7 @@ def launch(plan: Plan) -> None:
         say("\n".join(map(shlex.join, commands.values())))
         return
     _probe_hosts(plan)
-    ProcessManager(
-        plan, lambda role: TetheredProcess(commands[role], plan.launch_spec_text(role))
-    ).run()
+    RoleManager(plan, lambda role: PipedCommand(commands[role], plan.launch_spec_text(role))).run()
 
 
 def _with_address(cluster: Cluster) -> Cluster:
@@ -85,7 +83,7 @@ def _probe_hosts(plan: Plan) -> None:
     def fault_of(host: str) -> str | None:
         role = by_host[host]
         try:
-            answer = subprocess.run(
+            result = subprocess.run(
                 _on_its_host(plan, role, [*volley_command(plan.cluster, role.kind), "--version"]),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -94,11 +92,11 @@ def _probe_hosts(plan: Plan) -> None:
                 timeout=_PROBE_SECONDS,
             )
         except subprocess.TimeoutExpired:
-            return f"  {host}: no answer within {_PROBE_SECONDS} s"
-        cause = " ".join(answer.stderr.split()) or f"status {answer.returncode}"
-        return f"  {host}: {cause}" if answer.returncode else None
+            return f"  {host}: no result within {_PROBE_SECONDS} s"
+        cause = " ".join(result.stderr.split()) or f"status {result.returncode}"
+        return f"  {host}: {cause}" if result.returncode else None
 
-    with concurrent.futures.ThreadPoolExecutor(_MOST_PROBES_AT_ONCE) as pool:
+    with concurrent.futures.ThreadPoolExecutor(_MAX_PARALLEL_PROBES) as pool:
         faults = list(filter(None, pool.map(fault_of, by_host)))
     if faults:
         advice = "Each needs a login without a password, and Volley at the cluster's `command`."

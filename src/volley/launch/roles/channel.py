@@ -1,4 +1,4 @@
-"""The line from a role to its supervisor: JSON messages through a pipe."""
+"""A role's messages to its supervisor, as JSON through a pipe."""
 
 import contextlib
 import faulthandler
@@ -13,7 +13,7 @@ from typing import Any
 from volley.common.errors import InputError, RunError
 from volley.rl.core.monitor import Monitor, Stopped
 
-HEEDED_SIGNALS = {signal.SIGTERM, signal.SIGUSR1}
+HANDLED_SIGNALS = {signal.SIGTERM, signal.SIGUSR1}
 
 _HEARTBEAT_SECONDS = 0.25
 
@@ -24,25 +24,22 @@ class Channel(Monitor):
         self._last_heartbeat = 0.0
         self.is_stopping = False
 
-    def heed_signals(self) -> None:
+    def handle_signals(self) -> None:
         """In a role's own process, signals are how the supervisor asks for a stop or a stack."""
         faulthandler.enable(2)
         faulthandler.register(signal.SIGUSR1, 2)
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "is_stopping", True))
 
-    def serve(self, role: Callable[["Channel"], None]) -> None:
+    def serve(self, run_role: Callable[[], None]) -> None:
         """Runs a role, and reports how it failed if it does."""
         try:
-            role(self)
+            run_role()
         except Stopped:
             pass
         except BaseException as error:
-            self.fail(error)
-
-    def fail(self, error: BaseException) -> None:
-        trace = "".join(traceback.format_exception(error))
-        is_final = isinstance(error, InputError | RunError)
-        self.send(failure=str(error) if is_final else trace, is_final=is_final, log=trace)
+            trace = "".join(traceback.format_exception(error))
+            is_final = isinstance(error, InputError | RunError)  # no restart would mend it
+            self.send(failure=str(error) if is_final else trace, is_final=is_final, log=trace)
 
     def send(self, **message: Any) -> None:
         with contextlib.suppress(OSError):  # the supervisor has given up on this role
@@ -58,7 +55,7 @@ class Channel(Monitor):
     @contextlib.contextmanager
     def patience(self) -> Iterator[None]:
         self.send(needs_patience=True)
-        yield  # no `finally`: a role that fails here keeps its patience while it closes
+        yield  # no `finally`: after a failure, the grace period lasts while the role closes
         self.send(needs_patience=False)
 
     def say(self, message: str) -> None:

@@ -32,7 +32,7 @@ class Job:
     collectives: tuple[Endpoint, ...]  # where each learner meets the others
     started_at: float  # on the monotonic clock: where this start's share of the wall time begins
     generation: int = 0
-    board: tuple[str, int] | None = None  # where TensorBoard listens
+    tensorboard: tuple[str, int] | None = None  # the address and port that it listens on
 
     def to_json(self) -> dict[str, Any]:
         """Gives what holds on any host."""

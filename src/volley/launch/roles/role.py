@@ -11,7 +11,7 @@ from volley.launch.system.cores import Placement
 from volley.rl.distributed.devices import has_nvidia_driver
 
 # A GPU that TensorFlow was not built for compiles its kernels for up to half an hour.
-_GPU_PATIENCE_FACTOR = 6
+_GPU_GRACE_FACTOR = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,10 +41,10 @@ class Role:
     def uses_tpu(self, config: RunConfig) -> bool:
         return self.is_learner and config.learner.device == "tpu"
 
-    def patience_seconds(self, config: RunConfig, host_has_gpu: bool) -> float:
+    def grace_seconds(self, config: RunConfig, host_has_gpu: bool) -> float:
         """Gives the time that this role may take to start, compile or save."""
         is_on_gpu = host_has_gpu and self.uses_gpu(config)
-        return config.launcher.compile_seconds * (_GPU_PATIENCE_FACTOR if is_on_gpu else 1)
+        return config.launcher.compile_seconds * (_GPU_GRACE_FACTOR if is_on_gpu else 1)
 
     def start_tensorflow(self, job: Job) -> None:
         """Sets up a process that runs this role alone."""
@@ -53,7 +53,7 @@ class Role:
 
     def run(self, job: Job, restarts: int, channel: Channel) -> None:
         # The supervisor may be on another host.
-        channel.send(patience_seconds=self.patience_seconds(job.config, has_nvidia_driver()))
+        channel.send(grace_seconds=self.grace_seconds(job.config, has_nvidia_driver()))
         if self.is_learner:
             learner.learn(job, self.index, channel)
         elif self.kind == "actor":
@@ -73,7 +73,7 @@ def contact_seconds(config: RunConfig, is_one_host: bool) -> float:
     Runs on the chief's host, before those of other learners are known.
     """
     has_others = not is_one_host and config.learner.count > 1
-    return CHIEF.patience_seconds(config, has_others or has_nvidia_driver())
+    return CHIEF.grace_seconds(config, has_others or has_nvidia_driver())
 
 
 def roles_of(config: RunConfig, placement: Placement) -> list[Role]:

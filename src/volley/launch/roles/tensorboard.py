@@ -13,17 +13,17 @@ _HEARTBEAT_SECONDS = 0.2
 def serve(job: Job, channel: Channel) -> None:
     from tensorboard import program
 
-    assert job.board
+    assert job.tensorboard
     if not job.directory.is_dir():
         raise RunError(f"its host cannot see {job.directory}")
-    host, port = job.board
-    board = program.TensorBoard()
+    host, port = job.tensorboard
+    server = program.TensorBoard()
     # The fast loader is a further process, with a port of its own.
-    board.configure(
+    server.configure(
         logdir=str(job.directory / run_files.TENSORBOARD), host=host, port=port, load_fast="false"
     )
     try:
-        channel.say(f"TensorBoard is at {board.launch()}")
+        channel.say(f"TensorBoard is at {server.launch()}")
     except program.TensorBoardServerException as error:
         raise RunError(error.msg) from error
     channel.send(needs_patience=False)

@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 
 import psutil
 
-from volley.common import files, run_files
+from volley.common import run_files
 from volley.common.errors import InputError
 from volley.envs.scores import SCORE_WINDOW_GAMES
 from volley.launch.rundir.stored_runs import StoredRun
-from volley.launch.rundir.sweep_folder import RUN_LOG
+from volley.launch.system import exit_report
 from volley.rl.storage import checkpoint_files
 
 StateName = Literal[
@@ -48,11 +48,11 @@ def _state_of(run: StoredRun) -> State:
         return State("missing", "planned, but not begun")
     # In the order in which an ending run gives them up, so that it never looks dead.
     is_locked = _is_locked(run)
-    roles, beat_at = roles_of(run), run.written_at(run_files.ROLES)
-    beat_seconds = time.time() - (beat_at or 0)
+    roles, heartbeat_at = roles_of(run), run.written_at(run_files.ROLES)
+    silent_seconds = time.time() - (heartbeat_at or 0)
     may_have_roles = any(role["health"] != "gone" for role in roles)
-    if is_locked or (may_have_roles and beat_seconds < _HEARTBEAT_SECONDS):
-        return _live_state(run, roles, beat_seconds)
+    if is_locked or (may_have_roles and silent_seconds < _HEARTBEAT_SECONDS):
+        return _live_state(run, roles, silent_seconds)
     summary = run.document(run_files.SUMMARY)
     if summary and summary["frames"] >= run.settings["frames"]:
         return State("finished", "it used its budget")
@@ -60,14 +60,14 @@ def _state_of(run: StoredRun) -> State:
         return State("finished", "its dataset ended")
     if summary and _has_reached(summary, run.settings.get("stop_at_score")):
         return State("finished", "it reached its stop score")
-    if beat_at:
+    if heartbeat_at:
         return State("dead", "its launcher was killed, or its machine was lost")
     if summary:
         return State("stopped", "it was saved before its budget was used")
     if run.written_at(run_files.STARTS):
         return State("dead", "it ended without a summary")
-    if complaint := _complaint(run):
-        return State("dead", f"it could not start: {complaint}")
+    if error := _start_up_error(run):
+        return State("dead", f"it could not start: {error.splitlines()[0]}")
     return State("queued", "it has not started")
 
 
@@ -110,18 +110,22 @@ def _health(role: dict[str, Any]) -> str:
 def _is_locked(run: StoredRun) -> bool:
     """Not for the process that holds the lock: closing any copy of the file would free it."""
     try:
-        with (run.path / files.LOCK).open("rb") as file:
+        with (run.path / run_files.LOCK).open("rb") as file:
             answer = fcntl.fcntl(file, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
     except OSError:  # no such file, or a file system without locks
         return False
     return _FLOCK.unpack(answer)[0] != fcntl.F_UNLCK
 
 
-def _complaint(run: StoredRun) -> str | None:
-    """Gives the error that a sweep's run has printed since it was last planned."""
-    if (run.written_at(RUN_LOG) or 0) <= (run.written_at(run_files.CONFIG) or 0):
+def _start_up_error(run: StoredRun) -> str | None:
+    """Gives the error with which a sweep's run has ended since it was last planned."""
+    name = run_files.EXIT if run.written_at(run_files.EXIT) else run_files.TRAIN_LOG
+    if (run.written_at(name) or 0) <= (run.written_at(run_files.CONFIG) or 0):
         return None
-    errors = [line for line in run.last_lines(RUN_LOG) if line.startswith(b"volley: ")]
+    if name == run_files.EXIT:
+        return exit_report.error_in((run.path / name).read_bytes(), run.path / name)
+    # Volley 0.2.0 left only the log. Later versions write the exit file before they print anything.
+    errors = [line for line in run.last_lines(name) if line.startswith(b"volley: ")]
     return errors[-1].removeprefix(b"volley: ").decode(errors="replace") if errors else None
 
 
@@ -131,12 +135,12 @@ def _has_reached(summary: dict[str, Any], score: float | None) -> bool:
     return score is not None and has_window and mean_score is not None and mean_score >= score
 
 
-def _live_state(run: StoredRun, roles: list[dict[str, Any]], beat_seconds: float) -> State:
+def _live_state(run: StoredRun, roles: list[dict[str, Any]], silent_seconds: float) -> State:
     settings, now = run.settings, time.time()
     if any(role["role"] == "learner" and role["health"] == "paused" for role in roles):
         return State("stalled", "its learner is paused, as by Ctrl-Z")
-    if roles and beat_seconds > _HEARTBEAT_SECONDS:
-        return State("stalled", f"its launcher has been silent for {beat_seconds:.0f} s")
+    if roles and silent_seconds > _HEARTBEAT_SECONDS:
+        return State("stalled", f"its launcher has been silent for {silent_seconds:.0f} s")
     started_at = max(run.written_at(name) or 0 for name in (run_files.CONFIG, run_files.STARTS))
     lines = run.recent_metrics(10)
     logged_at = run.written_at(run_files.METRICS) or 0
@@ -157,5 +161,5 @@ def _live_state(run: StoredRun, roles: list[dict[str, Any]], beat_seconds: float
 def _is_at_old_checkpoint(run: StoredRun, line: dict[str, float], started_at: float) -> bool:
     """A resume cuts the metrics back, which makes the file look new."""
     frames = checkpoint_frames(run) or 0
-    saved_at = run.written_at(f"{run_files.CHECKPOINTS}/{checkpoint_files.name_of(frames)}")
+    saved_at = run.written_at(f"{run_files.CHECKPOINTS}/{run_files.checkpoint(frames)}")
     return saved_at is not None and saved_at < started_at and line["frames"] <= frames

@@ -1,4 +1,4 @@
-"""The line between a node agent and the chief's coordinator: JSON lines, with heartbeats."""
+"""The connection between a node agent and the coordinator: JSON lines, with heartbeats."""
 
 import contextlib
 import json
@@ -6,14 +6,14 @@ import socket
 import time
 from typing import Any
 
-PROTOCOL = 2
+PROTOCOL = 3
 
 _HEARTBEAT_SECONDS = 0.5
-_MOST_LINE_BYTES = 2**26
+_MAX_LINE_BYTES = 2**26
 
 
 class Connection:
-    """Never blocks and needs no thread, since both ends must stay fit to fork."""
+    """Never blocks and needs no thread, since both ends must stay safe to fork."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
@@ -42,7 +42,7 @@ class Connection:
         *lines, self._unread = self._unread.split(b"\n")
         try:
             return [message for line in lines if (message := {**json.loads(line)})]
-        except (ValueError, TypeError, RecursionError):  # a stranger, such as a port scanner
+        except (ValueError, TypeError, RecursionError):  # from a port scanner, for example
             self.close()
             return []
 
@@ -53,14 +53,14 @@ class Connection:
         self.socket.close()
 
     def _flush(self) -> None:
-        # Reading finds a broken line, but only after the other end's last words.
+        # Reading finds a broken connection, but only after the other end's last messages.
         with contextlib.suppress(OSError):
             while self._unsent:
                 del self._unsent[: self.socket.send(self._unsent)]
 
     def _read(self) -> None:
         try:
-            while len(self._unread) < _MOST_LINE_BYTES and (data := self.socket.recv(2**16)):
+            while len(self._unread) < _MAX_LINE_BYTES and (data := self.socket.recv(2**16)):
                 self._unread += data
                 self.silent_seconds = 0.0
         except BlockingIOError:

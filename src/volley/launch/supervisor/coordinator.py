@@ -18,23 +18,26 @@ from volley.launch.rundir.run_directory import package_versions
 from volley.launch.supervisor.connection import PROTOCOL, Connection
 from volley.launch.supervisor.workers import Worker, append_to_log
 from volley.launch.system import network
+from volley.rl.distributed import ports
 from volley.rl.distributed.endpoint import Endpoint
 
-# A node agent that has been silent for this long makes way for another with its role.
+JOIN_KEY = "greeting"  # the same in every protocol, so that another version is refused by name
+
+# A node agent that has been silent for this long can be replaced by another with its role.
 _STALE_SECONDS = 3.0
-_LOBBY_SECONDS = 2 * _STALE_SECONDS
-_FAREWELL_SECONDS = 1.0
+_JOIN_SECONDS = 2 * _STALE_SECONDS
+_SHUTDOWN_SECONDS = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
-class Greeting:
+class JoinRequest:
     """A node agent's first message."""
 
     kind: str
     index: int
     host: str
     pid: int
-    interface: Sequence[str]  # its name and address. A forwarded call seems to come from elsewhere
+    interface: Sequence[str]  # its name and address. Port forwarding hides a peer's address
     ports: list[int]  # a learner's shard and collective, or TensorBoard's
     identity: dict[str, Any]  # what must be the same on both sides
 
@@ -45,45 +48,45 @@ def identity(launch_id: str | None) -> dict[str, Any]:
     return {"protocol": PROTOCOL, **versions, **({"launch id": launch_id} if launch_id else {})}
 
 
-class _Caller:
-    greeting: Greeting
+class _Peer:
+    """A connection from a node agent."""
+
+    request: JoinRequest
 
     def __init__(self, accepted: socket.socket) -> None:
         self.connection = Connection(accepted)
-        self.came_at = time.monotonic()
+        self.connected_at = time.monotonic()
         self.worker: RemoteWorker | None = None
         self.starts = 0
 
     def read(self) -> None:
         for message in self.connection.exchange():
-            if "greeting" in message:
-                with contextlib.suppress(TypeError):  # it is then sent away as a stranger
-                    self.greeting = Greeting(**message["greeting"])
+            if JOIN_KEY in message:
+                with contextlib.suppress(TypeError):  # it is then disconnected after a while
+                    self.request = JoinRequest(**message[JOIN_KEY])
             elif self.worker and message.get("start") == self.starts:
-                self.worker.take(message)
+                self.worker.receive(message)
 
 
 class RemoteWorker(Worker):
-    can_be_killed = True
-
-    def __init__(self, caller: _Caller, log: Path, **order: Any) -> None:
-        self.host, self.pid = caller.greeting.host, None
-        self._caller, self._log = caller, log
+    def __init__(self, peer: _Peer, log: Path, **arguments: Any) -> None:
+        self.host, self.pid = peer.request.host, None
+        self._peer, self._log = peer, log
         self._messages: list[dict[str, Any]] = []
         self._exit_code: int | None = None
-        caller.worker = self
-        caller.starts += 1
-        caller.connection.send(start=caller.starts, **order)
+        peer.worker = self
+        peer.starts += 1
+        peer.connection.send(start=peer.starts, **arguments)
 
-    def take(self, news: Mapping[str, Any]) -> None:
-        self.pid = news.get("pid", self.pid)
-        self._exit_code = news.get("exit_code", self._exit_code)
-        self._messages += news.get("messages", [])
-        append_to_log(self._log, news.get("output", ""))
+    def receive(self, message: Mapping[str, Any]) -> None:
+        self.pid = message.get("pid", self.pid)
+        self._exit_code = message.get("exit_code", self._exit_code)
+        self._messages += message.get("messages", [])
+        append_to_log(self._log, message.get("output", ""))
 
     @property
     def is_lost(self) -> bool:
-        return self._exit_code is None and not self._caller.connection.is_open
+        return self._exit_code is None and not self._peer.connection.is_open
 
     @property
     def exit_code(self) -> int | None:
@@ -93,19 +96,16 @@ class RemoteWorker(Worker):
         while self._messages:
             yield self._messages.pop(0)
 
-    def ask_to_stop(self) -> None:
-        self._caller.connection.send(stop=True)
+    def send_signal(self, number: int) -> None:
+        self._peer.connection.send(signal=number)
 
     def log_stack(self) -> None:
-        self._caller.connection.send(log_stack=True)
+        self.send_signal(signal.SIGUSR1)
         time.sleep(1)
-        self._caller.read()
-
-    def set_paused(self, is_paused: bool) -> None:
-        self._caller.connection.send(is_paused=is_paused)
+        self._peer.read()
 
     def kill(self) -> None:
-        self._caller.connection.send(kill=True)
+        self._peer.connection.send(kill=True)
         self._exit_code = self._exit_code or -signal.SIGKILL
 
 
@@ -132,43 +132,40 @@ class Coordinator:
         self.interface, self.roles = interface, roles
         self.wait_seconds = wait_seconds
         self._identity, self._plugins, self._hang_seconds = own_identity, plugins, hang_seconds
-        self._lobby: list[_Caller] = []
-        self._seated: dict[Role, _Caller] = {}
+        self._pending: list[_Peer] = []
+        self._joined: dict[Role, _Peer] = {}
 
     @property
     def sockets(self) -> list[socket.socket]:
-        connections = [caller.connection for caller in (*self._lobby, *self._seated.values())]
-        return [
-            self._listener,
-            *(connection.socket for connection in connections if connection.is_open),
-        ]
+        connections = [peer.connection for peer in (*self._pending, *self._joined.values())]
+        return [self._listener, *(each.socket for each in connections if each.is_open)]
 
     def has(self, role: Role) -> bool:
-        return role in self._seated and self._seated[role].connection.is_open
+        return role in self._joined and self._joined[role].connection.is_open
 
     def ports_of(self, role: Role) -> list[int]:
-        return self._seated[role].greeting.ports if self.has(role) else []
+        return self._joined[role].request.ports if self.has(role) else []
 
     def serve(self) -> list[str]:
-        """Reads what the node agents have sent. Gives notices of who has come or been refused."""
+        """Reads what the node agents have sent. Gives notices of who joined or was refused."""
         with contextlib.suppress(OSError):
             while True:
                 accepted, _ = self._listener.accept()
-                self._lobby.append(_Caller(accepted))
-        for caller in (*self._seated.values(), *self._lobby):
-            caller.read()
-            if caller.connection.silent_seconds > self._hang_seconds:
-                caller.connection.close()
-        notices = [self._receive(caller) for caller in self._lobby if caller.connection.is_open]
-        seated = self._seated.values()
-        self._lobby = [c for c in self._lobby if c.connection.is_open and c not in seated]
+                self._pending.append(_Peer(accepted))
+        for peer in (*self._joined.values(), *self._pending):
+            peer.read()
+            if peer.connection.silent_seconds > self._hang_seconds:
+                peer.connection.close()
+        notices = [self._admit(peer) for peer in self._pending if peer.connection.is_open]
+        joined = self._joined.values()
+        self._pending = [p for p in self._pending if p.connection.is_open and p not in joined]
         return list(filter(None, notices))
 
     def with_learners(self, job: Job) -> Job:
         """Adds the endpoints of the learners on other hosts, who must all be here."""
 
         def endpoint(own: Endpoint, role: Role, which: int) -> Endpoint:
-            name, address = self._seated[role].greeting.interface
+            name, address = self._joined[role].request.interface
             port = self.ports_of(role)[which]
             return dataclasses.replace(own, host=address, port=port, interface=name)
 
@@ -176,57 +173,57 @@ class Coordinator:
             return own, *(endpoint(own, role, which) for role in self.roles if role.is_learner)
 
         replays, collectives = endpoints(job.replays[0], 0), endpoints(job.collectives[0], 1)
-        network.bypass_proxy(endpoint.host for endpoint in replays)
+        ports.bypass_proxy(endpoint.host for endpoint in replays)
         return dataclasses.replace(job, replays=replays, collectives=collectives)
 
     def start(self, role: Role, job: Job, restarts: int, log: Path) -> Worker:
-        return RemoteWorker(self._seated[role], log, job=job.to_json(), restarts=restarts)
+        return RemoteWorker(self._joined[role], log, job=job.to_json(), restarts=restarts)
 
     def __enter__(self) -> "Coordinator":
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        """Tells the node agents that the run is over, and gives them a moment to hear it."""
+        """Tells the node agents that the run is over, and gives them a moment to read it."""
         self.serve()
-        for caller in self._seated.values():
-            caller.connection.send(end=error and f"the chief learner has ended the run: {error}")
-        deadline = time.monotonic() + _FAREWELL_SECONDS
+        for peer in self._joined.values():
+            peer.connection.send(end=error and f"the chief learner has ended the run: {error}")
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS
         while time.monotonic() < deadline and any(map(self.has, self.roles)):
             wait(self.sockets, 0.05)
             self.serve()
         self._listener.close()
 
-    def _receive(self, caller: _Caller) -> str | None:
-        has_waited = time.monotonic() - caller.came_at > _LOBBY_SECONDS
-        if not hasattr(caller, "greeting"):
+    def _admit(self, peer: _Peer) -> str | None:
+        has_waited = time.monotonic() - peer.connected_at > _JOIN_SECONDS
+        if not hasattr(peer, "request"):
             if has_waited:
-                caller.connection.close()
+                peer.connection.close()
             return None
-        greeting = caller.greeting
-        role = Role(greeting.kind, greeting.index)
-        objection = self._objection(role, greeting)
-        if not objection and self.has(role):
-            holder = self._seated[role]
-            if holder.connection.silent_seconds > _STALE_SECONDS:
-                holder.connection.close()
+        request = peer.request
+        role = Role(request.kind, request.index)
+        reason = self._reason_to_refuse(role, request)
+        if not reason and self.has(role):
+            other = self._joined[role]
+            if other.connection.silent_seconds > _STALE_SECONDS:
+                other.connection.close()
             elif not has_waited:
                 return None
             else:
-                objection = f"it runs on {holder.greeting.host} already (pid {holder.greeting.pid})"
-        if objection:
-            caller.connection.send(refusal=objection)
-            caller.connection.close()
-            return f"Refused {role} from {greeting.host}: {objection}"
-        self._seated[role] = caller
-        caller.connection.send(
+                reason = f"it runs on {other.request.host} already (pid {other.request.pid})"
+        if reason:
+            peer.connection.send(refusal=reason)
+            peer.connection.close()
+            return f"Refused {role} from {request.host}: {reason}"
+        self._joined[role] = peer
+        peer.connection.send(
             identity=self._identity, plugins=self._plugins, hang_seconds=self._hang_seconds
         )
-        return f"{str(role).capitalize()} has joined from {greeting.host}."
+        return f"{str(role).capitalize()} has joined from {request.host}."
 
-    def _objection(self, role: Role, greeting: Greeting) -> str | None:
+    def _reason_to_refuse(self, role: Role, request: JoinRequest) -> str | None:
         differences = [
             f"its {key} is {value}, and the chief's is {self._identity.get(key)}"
-            for key, value in greeting.identity.items()
+            for key, value in request.identity.items()
             if value != self._identity.get(key)
         ]
         if role not in self.roles and not differences:

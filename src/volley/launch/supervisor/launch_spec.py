@@ -19,7 +19,7 @@ FORMAT = 1
 class LaunchSpec:
     cluster: Cluster
     launch_id: str | None = None
-    silence_seconds: float = 60.0  # after which a tethered role takes its launcher for dead
+    silence_seconds: float = 60.0  # a role stops if its launcher is silent for this long
     # Only the chief needs these. It passes on what the others need.
     run_dir: str | None = None
     layers: Sequence[Mapping[str, Any]] = ()

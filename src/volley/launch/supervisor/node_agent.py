@@ -1,4 +1,4 @@
-"""Runs one role on its host, on the orders of the chief's supervisor."""
+"""Runs one role on its host, as the chief's supervisor directs."""
 
 import codecs
 import contextlib
@@ -18,7 +18,7 @@ from volley.launch.roles.job import Job
 from volley.launch.roles.role import Role
 from volley.launch.rundir import plugin_copies
 from volley.launch.supervisor.connection import Connection
-from volley.launch.supervisor.coordinator import Greeting, identity
+from volley.launch.supervisor.coordinator import JOIN_KEY, JoinRequest, identity
 from volley.launch.supervisor.workers import ProcessWorker, is_noise
 from volley.launch.system import cores, forking, network
 from volley.launch.system.display import say
@@ -27,7 +27,7 @@ from volley.rl.distributed import ports
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
 _CONNECT_SECONDS = 3.0
-_WELCOME_SECONDS = 30.0
+_JOIN_SECONDS = 30.0
 
 
 class _RunOver(Exception):
@@ -43,101 +43,97 @@ class NodeAgent:
         self._identity = identity(launch_id)
         self._chief = cluster.chief_address, cluster.port or DEFAULT_PORT
         self._interface = network.named(cluster.interface) if cluster.interface else None
-        self._holders = [ports.reserve() for _ in range(2 if role.is_learner else 0)]
-        self._output, self._output_inlet = os.pipe()
+        self._reserved_ports = [ports.reserve() for _ in range(2 if role.is_learner else 0)]
+        self._output, self._output_writer = os.pipe()
         os.set_blocking(self._output, False)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._worker: ProcessWorker | None = None
-        self._start = 0
+        self._start_id = 0
 
     def run(self) -> None:
         """Returns when the run is over. A lost chief is awaited for the cluster's wait_seconds."""
         with contextlib.ExitStack() as self._cleanup, contextlib.suppress(_RunOver):
             self._cleanup.callback(forking.kill_descendants)
             while True:
-                connection = self._call()
+                connection = self._connect()
                 try:
-                    self._obey(connection)
+                    self._serve(connection)
                 finally:
                     self._kill_worker()
                     connection.close()
                 say(f"{self._role} has lost the chief learner.")
         say("The run has ended.")
 
-    def _call(self) -> Connection:
+    def _connect(self) -> Connection:
         address = "{}:{}".format(*self._chief)
-        say(f"Calling the chief learner at {address} as {self._role}.")
+        say(f"Connecting to the chief learner at {address} as {self._role}.")
         deadline = time.monotonic() + self._cluster.wait_seconds
         while True:
             try:
                 connection = Connection(socket.create_connection(self._chief, _CONNECT_SECONDS))
-                if self._is_welcome(connection):
+                if self._join(connection):
                     return connection
                 cause = "what listens there is no chief learner"
             except OSError as error:
                 cause = error.strerror or str(error)
             if time.monotonic() > deadline:
                 raise RunError(
-                    f"no answer from the chief learner at {address} within "
+                    f"no reply from the chief learner at {address} within "
                     f"{self._cluster.wait_seconds:g} s (wait_seconds): {cause}"
                 )
             time.sleep(_RETRY_SECONDS)
 
-    def _is_welcome(self, connection: Connection) -> bool:
-        self._own = self._interface or network.holding(connection.socket.getsockname()[0])
-        assert self._own
-        served = [holder.getsockname()[1] for holder in self._holders]
+    def _join(self, connection: Connection) -> bool:
+        """Gives False if no chief replies, and raises InputError if it refuses this role."""
+        own = self._interface or network.holding(connection.socket.getsockname()[0])
+        assert own
+        self._address = own.address
+        served = [each.getsockname()[1] for each in self._reserved_ports]
         if self._role.kind == "tensorboard":
             served = [self._cluster.tensorboard_port]
         role, host = self._role, socket.gethostname()
-        greeting = Greeting(
-            role.kind, role.index, host, os.getpid(), self._own, served, self._identity
-        )
-        connection.send(greeting=dataclasses.asdict(greeting))
-        deadline = time.monotonic() + _WELCOME_SECONDS
-        self._orders: list[dict[str, Any]] = []
-        while connection.is_open and not self._orders and time.monotonic() < deadline:
+        request = JoinRequest(role.kind, role.index, host, os.getpid(), own, served, self._identity)
+        connection.send(**{JOIN_KEY: dataclasses.asdict(request)})
+        deadline = time.monotonic() + _JOIN_SECONDS
+        self._inbox: list[dict[str, Any]] = []
+        while connection.is_open and not self._inbox and time.monotonic() < deadline:
             wait([connection.socket], _TICK_SECONDS)
-            self._orders = connection.exchange()
-        answer = self._orders.pop(0) if self._orders else {}
-        if "refusal" in answer:
-            raise InputError(f"the chief learner refuses {role}: {answer['refusal']}")
-        if "identity" not in answer:
+            self._inbox = connection.exchange()
+        reply = self._inbox.pop(0) if self._inbox else {}
+        if "refusal" in reply:
+            raise InputError(f"the chief learner refuses {role}: {reply['refusal']}")
+        if "identity" not in reply:
             connection.close()
             return False
         if "run id" not in self._identity:
-            self._cleanup.enter_context(plugin_copies.received(answer["plugins"]))
-        self._identity["run id"] = answer["identity"]["run id"]
-        self._hang_seconds = answer["hang_seconds"]
+            self._cleanup.enter_context(plugin_copies.received(reply["plugins"]))
+        self._identity["run id"] = reply["identity"]["run id"]
+        self._hang_seconds = reply["hang_seconds"]
         say(f"Joined the run {self._identity['run id']}.")
         return True
 
-    def _obey(self, connection: Connection) -> None:
+    def _serve(self, connection: Connection) -> None:
         while True:
-            while self._orders:
-                self._carry_out(self._orders.pop(0), connection)
+            while self._inbox:
+                self._handle(self._inbox.pop(0), connection)
             if not connection.is_open or connection.silent_seconds > self._hang_seconds:
                 return
             channels = self._worker.channels if self._worker else []
             wait([connection.socket, self._output, *channels], _TICK_SECONDS)
             self._report(connection)
-            self._orders = connection.exchange()
+            self._inbox = connection.exchange()
 
-    def _carry_out(self, order: Mapping[str, Any], connection: Connection) -> None:
-        if "end" in order:
-            raise RunError(order["end"]) if order["end"] else _RunOver
-        if "start" in order:
+    def _handle(self, message: Mapping[str, Any], connection: Connection) -> None:
+        if "end" in message:
+            raise RunError(message["end"]) if message["end"] else _RunOver
+        if "start" in message:
             self._kill_worker()
-            self._start = order["start"]
-            self._start_worker(order["job"], order["restarts"], connection)
-        elif "kill" in order:
+            self._start_id = message["start"]
+            self._start_worker(message["job"], message["restarts"], connection)
+        elif "kill" in message:
             self._kill_worker()
-        elif self._worker and "stop" in order:
-            self._worker.ask_to_stop()
-        elif self._worker and "log_stack" in order:
-            self._worker.log_stack()
-        elif self._worker and "is_paused" in order:
-            self._worker.set_paused(order["is_paused"])
+        elif self._worker and "signal" in message:
+            self._worker.send_signal(message["signal"])
 
     def _start_worker(self, data: Mapping[str, Any], restarts: int, connection: Connection) -> None:
         group = self._cluster.groups[self._role.kind]
@@ -145,18 +141,18 @@ class NodeAgent:
             job = Job.from_json(data, group.cores_of(cores.allowed_cores()))
         except InputError as error:  # such as a plug-in that needs a package which this host lacks
             failure = {"failure": f"on {socket.gethostname()}: {error}", "is_final": True}
-            connection.send(start=self._start, messages=[failure], exit_code=1)
+            connection.send(start=self._start_id, messages=[failure], exit_code=1)
             return
         if lines := differences(job.config, resolve(data["config"], *self._layers)):
             raise InputError("\n".join([f"{self._role} was given other settings:", *lines]))
-        if self._own and self._role.kind == "tensorboard":
+        if self._role.kind == "tensorboard":
             job = dataclasses.replace(
-                job, board=(self._own.address, self._cluster.tensorboard_port)
+                job, tensorboard=(self._address, self._cluster.tensorboard_port)
             )
-        network.bypass_proxy([endpoint.host for endpoint in job.replays])
-        log = Path(f"/proc/self/fd/{self._output_inlet}")
+        ports.bypass_proxy([endpoint.host for endpoint in job.replays])
+        log = Path(f"/proc/self/fd/{self._output_writer}")
         self._worker = ProcessWorker(self._role, job, restarts, log)
-        connection.send(start=self._start, pid=self._worker.pid)
+        connection.send(start=self._start_id, pid=self._worker.pid)
 
     def _report(self, connection: Connection) -> None:
         exit_code = self._worker.exit_code if self._worker else None
@@ -168,9 +164,9 @@ class NodeAgent:
             if not is_noise(text):
                 say(text)
         if messages or output:
-            connection.send(start=self._start, messages=messages, output=output)
+            connection.send(start=self._start_id, messages=messages, output=output)
         if exit_code is not None:
-            connection.send(start=self._start, exit_code=exit_code)
+            connection.send(start=self._start_id, exit_code=exit_code)
             self._kill_worker()
 
     def _kill_worker(self) -> None:

@@ -1,4 +1,4 @@
-"""Ties a role to its launcher through standard input, so that it never outlives that line."""
+"""Reads a launcher's heartbeats on standard input, so that a role never outlives its launcher."""
 
 import os
 import select
@@ -6,17 +6,10 @@ import signal
 import threading
 import time
 
-_STOP_SECONDS = 12.0  # a role that is sound saves and ends within 10
+_STOP_SECONDS = 12.0  # a healthy role saves and ends within 10
 
 
-def first_line() -> bytes:
-    line = b""
-    while b"\n" not in line and (data := os.read(0, 2**16)):
-        line += data
-    return line.partition(b"\n")[0]
-
-
-def hold(silence_seconds: float) -> None:
+def start(silence_seconds: float) -> None:
     """Stops this process as SIGTERM does, once its input has ended or fallen silent."""
 
     def watch() -> None:
@@ -27,4 +20,4 @@ def hold(silence_seconds: float) -> None:
         time.sleep(_STOP_SECONDS)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    threading.Thread(target=watch, name="tether", daemon=True).start()
+    threading.Thread(target=watch, name="stdin watch", daemon=True).start()

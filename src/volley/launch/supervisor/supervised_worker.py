@@ -1,4 +1,4 @@
-"""One role under supervision: what it has said, how long it has been silent, how it has failed."""
+"""One role under supervision: its messages, the time since its last heartbeat, its failures."""
 
 import signal
 import time
@@ -10,33 +10,32 @@ from volley.launch.roles.job import Job
 from volley.launch.roles.role import Role
 from volley.launch.supervisor.workers import Start, append_to_log, is_noise
 from volley.launch.system import forking
+from volley.launch.system.restart_policy import RestartPolicy
 
 _LOG_TAIL_BYTES = 65_536
 _LOG_TAIL_LINES = 60  # a crash lists its innermost call first, so the whole stack must fit
-_LONG_LIFE_SECONDS = 600
+_STABLE_SECONDS = 600
 
 
 class SupervisedWorker:
-    def __init__(self, role: Role, start: Start, log: Path) -> None:
+    def __init__(self, role: Role, start: Start, log: Path, max_restarts: int) -> None:
         self.role = role
         self._start = start
         self._log = log
         self.is_running = False
-        self._starts = 0
-        self._failures = 0
+        self.policy = RestartPolicy(max_restarts=max_restarts, stable_seconds=_STABLE_SECONDS)
         self._frames_at_failure = -1
 
     def start(self, job: Job) -> None:
-        self.note(f"started at {time.strftime('%Y-%m-%d %H:%M:%S %z')}")
+        append_to_log(self._log, time.strftime("started at %Y-%m-%d %H:%M:%S %z\n"))
         self._log_start_bytes = self._log.stat().st_size if self._log.exists() else 0
-        self.worker = self._start(self.role, job, self._starts, self._log)
+        self.worker = self._start(self.role, job, self.policy.starts, self._log)
         self.is_running = True
         self._has_begun = False
-        self._starts += 1
-        self._started_at = time.monotonic()
+        self.policy.record_start()
         self.silent_seconds = 0.0
         self.needs_patience = True
-        self.patience_seconds = job.config.launcher.compile_seconds  # until it says what it needs
+        self.grace_seconds = job.config.launcher.compile_seconds  # until it says what it needs
         self._was_slow = False
         self.failure: str | None = None
 
@@ -48,35 +47,32 @@ class SupervisedWorker:
         for message in self.worker.messages():
             self.silent_seconds = 0.0
             self.needs_patience = message.get("needs_patience", self.needs_patience)
-            self.patience_seconds = message.get("patience_seconds", self.patience_seconds)
+            self.grace_seconds = message.get("grace_seconds", self.grace_seconds)
             self._has_begun |= not self.needs_patience
             self.failure = message.get("failure", self.failure)
             if "log" in message:
-                self.note(message["log"])
+                append_to_log(self._log, f"{message['log']}\n")
             yield message
 
     def describe(self) -> dict[str, Any]:
         """Gives its entry in `roles.json`."""
         entry = {"role": self.role.kind, "index": self.role.index, "host": None, "pid": None}
         if not self.is_running:
-            return entry | {"state": "away", "restarts": self._starts}
+            return entry | {"state": "away", "restarts": self.policy.starts}
         return entry | {
             "host": self.worker.host,
             "pid": self.worker.pid,
             "state": "running" if self._has_begun else "starting",
-            "restarts": self._starts - 1,
+            "restarts": self.policy.starts - 1,
         }
 
     def is_newly_slow(self, seconds: float) -> bool:
-        """True once for each long stretch that the role asked patience for."""
+        """True once in each grace period that lasts this long."""
         was_slow = self._was_slow
         self._was_slow = self.needs_patience and self.silent_seconds > seconds
         return self._was_slow and not was_slow
 
-    def note(self, text: str) -> None:
-        append_to_log(self._log, f"{text}\n")
-
-    def explain_death(self) -> str:
+    def describe_exit(self) -> str:
         if self.worker.is_lost:
             return f"was lost with its host, {self.worker.host}"
         if self.failure:
@@ -84,23 +80,14 @@ class SupervisedWorker:
         code = self.worker.exit_code or 0
         return forking.describe_exit(code) + ("" if code == -signal.SIGKILL else self._log_tail())
 
-    def explain_hang(self) -> str:
+    def describe_hang(self) -> str:
         self.worker.log_stack()
         return f"hung: no sign of life for {self.silent_seconds:.0f} s{self._log_tail()}"
 
-    def count_failure(self, frames: int) -> int:
-        """Gives the failures in a row.
-
-        The row starts anew if the run has advanced, and the role was killed from outside or had
-        lasted long. A bug that strikes every few seconds thus ends the run, however far it gets.
-        """
-        was_killed = self.worker.exit_code == -signal.SIGKILL
-        lasted = time.monotonic() - self._started_at > _LONG_LIFE_SECONDS
-        if frames > self._frames_at_failure and (was_killed or lasted):
-            self._failures = 0
-        self._failures += 1
-        self._frames_at_failure = frames
-        return self._failures
+    def record_failure(self, frames: int) -> bool:
+        """Gives whether it may be restarted. `frames` is how far the run has come."""
+        has_advanced, self._frames_at_failure = frames > self._frames_at_failure, frames
+        return self.policy.record_failure(has_advanced, self.worker.exit_code == -signal.SIGKILL)
 
     def _log_tail(self) -> str:
         try:
@@ -109,5 +96,5 @@ class SupervisedWorker:
                 lines = log.read().decode(errors="replace").splitlines()
         except OSError:
             return ""
-        telling = [line for line in lines if not is_noise(line)]
-        return "\n".join([". Its log ends:", *telling[-_LOG_TAIL_LINES:]]) if telling else ""
+        useful = [line for line in lines if not is_noise(line)]
+        return "\n".join([". Its log ends:", *useful[-_LOG_TAIL_LINES:]]) if useful else ""

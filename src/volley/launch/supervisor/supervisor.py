@@ -1,5 +1,6 @@
 """Starts a run's roles, restarts those that die or hang, and leaves none behind."""
 
+import contextlib
 import dataclasses
 import signal
 import time
@@ -12,7 +13,6 @@ from volley.launch.roles.job import Job
 from volley.launch.roles.role import CHIEF, Role, roles_of
 from volley.launch.rundir.run_directory import RunDirectory
 from volley.launch.supervisor.coordinator import Coordinator
-from volley.launch.supervisor.role_list import RoleList
 from volley.launch.supervisor.supervised_worker import SupervisedWorker
 from volley.launch.supervisor.workers import Start
 from volley.launch.system import forking, signals
@@ -22,9 +22,10 @@ from volley.launch.system.watchdog import Watchdog
 _TICK_SECONDS = 0.1
 _LEARNER_STOP_SECONDS = 7.0  # with the next, inside the 10 s in which a signal ends a run
 _OTHERS_STOP_SECONDS = 1.0
+_ROLES_FILE_SECONDS = 4.0
 # Actors fall silent when their learner does, and the learner must take the blame. So their
 # silence stops counting once a learner's has lasted this long.
-_ACTOR_GRACE_SECONDS = 2.0
+_ACTOR_MARGIN_SECONDS = 2.0
 
 
 class Supervisor:
@@ -37,7 +38,7 @@ class Supervisor:
         display: Display,
         is_debug: bool,
     ) -> None:
-        """The coordinator's roles run on whichever hosts call it, and all others on this one."""
+        """The coordinator's roles run on the hosts that connect to it, and all others here."""
         self._job = job
         self._directory = directory
         self._coordinator = coordinator
@@ -47,12 +48,13 @@ class Supervisor:
         starts = dict.fromkeys(roles_of(job.config, job.placement), start_here)
         starts |= dict.fromkeys(coordinator.roles, coordinator.start) if coordinator else {}
         self._workers = [
-            SupervisedWorker(role, start, directory.log_path(str(role)))
+            SupervisedWorker(role, start, directory.log_path(str(role)), self._config.max_restarts)
             for role, start in starts.items()
         ]
         self._chief = self._workers[0]
-        self._learners = [supervised for supervised in self._workers if supervised.role.is_learner]
-        self._role_list = RoleList(directory)
+        self._learners = [each for each in self._workers if each.role.is_learner]
+        self._written_roles: list[dict[str, Any]] = []
+        self._roles_written_at = 0.0
         self._frames = 0
         self._checkpoint_frames = 0
         self._stuck_seconds = 0.0  # in which a role was away and the run did not advance
@@ -72,9 +74,9 @@ class Supervisor:
                 while not (self._is_finished or signals.received()):
                     with watchdog.patience():
                         self._start_waiting()
-                        self._role_list.update(self._workers, self._ports())
-                        self._listen()
-                        self._tend()
+                        self._write_roles()
+                        self._poll()
+                        self._check_workers()
             finally:
                 self._stop_all()
                 forking.kill_descendants()
@@ -84,34 +86,46 @@ class Supervisor:
 
     @property
     def _running(self) -> list[SupervisedWorker]:
-        return [supervised for supervised in self._workers if supervised.is_running]
+        return [each for each in self._workers if each.is_running]
 
-    def _is_away(self, supervised: SupervisedWorker) -> bool:
-        return bool(
-            self._coordinator
-            and supervised.role in self._coordinator.roles
-            and not self._coordinator.has(supervised.role)
-        )
+    def _is_away(self, role: Role) -> bool:
+        """Whether it belongs on another host, whose node agent is not connected."""
+        coordinator = self._coordinator
+        return bool(coordinator and role in coordinator.roles and not coordinator.has(role))
 
     def _pause(self, *_: object) -> None:
         """Passes Ctrl-Z on to the roles."""
-        for supervised in self._running:
-            supervised.worker.set_paused(True)
+        for each in self._running:
+            each.worker.send_signal(signal.SIGSTOP)
         signal.raise_signal(signal.SIGSTOP)
-        for supervised in self._running:
-            supervised.worker.set_paused(False)
+        for each in self._running:
+            each.worker.send_signal(signal.SIGCONT)
 
     def _start_waiting(self) -> None:
         """The learners start together, and every other role once they have."""
         if not self._chief.is_running:
-            if any(map(self._is_away, self._learners)):
+            if any(self._is_away(each.role) for each in self._learners):
                 return
             self._summary, self._is_closing = None, False
             job = self._coordinator.with_learners(self._job) if self._coordinator else self._job
             self._job = dataclasses.replace(job, generation=self._directory.next_generation())
-        for supervised in self._workers:
-            if not (supervised.is_running or self._is_away(supervised) or self._is_closing):
-                supervised.start(self._job)
+        for each in self._workers:
+            if not (each.is_running or self._is_away(each.role) or self._is_closing):
+                each.start(self._job)
+
+    def _write_roles(self) -> None:
+        """Keeps `roles.json` up to date. That it is rewritten also shows that the run lives."""
+        ports, now = self._ports(), time.monotonic()
+        entries = [each.describe() | ports.get(each.role, {}) for each in self._workers]
+        if entries == self._written_roles and now - self._roles_written_at < _ROLES_FILE_SECONDS:
+            return
+        self._written_roles, self._roles_written_at = entries, now
+        roles = [
+            entry | {"silent_seconds": round(each.silent_seconds, 1) if each.is_running else None}
+            for entry, each in zip(entries, self._workers, strict=True)
+        ]
+        with contextlib.suppress(OSError):  # the learner finds a full disk, and explains it
+            self._directory.write_roles(roles)
 
     def _ports(self) -> dict[Role, dict[str, int]]:
         ports = {
@@ -122,13 +136,11 @@ class Supervisor:
             ports[Role("tensorboard")] = {"port": served[0]}
         return ports
 
-    def _listen(self) -> None:
+    def _poll(self) -> None:
         start = time.monotonic()
-        channels: list[Any] = [
-            each for supervised in self._running for each in supervised.worker.channels
-        ]
+        channels: list[Any] = [pipe for each in self._running for pipe in each.worker.channels]
         channels += self._coordinator.sockets if self._coordinator else []
-        has_dead = any(supervised.worker.exit_code is not None for supervised in self._running)
+        has_dead = any(each.worker.exit_code is not None for each in self._running)
         connection.wait(channels, 0.01 if has_dead else _TICK_SECONDS)
         # Time in which this process did not run either, as after Ctrl-Z, is no silence.
         seconds = min(time.monotonic() - start, 5 * _TICK_SECONDS)
@@ -136,13 +148,13 @@ class Supervisor:
         for notice in self._coordinator.serve() if self._coordinator else []:
             self._display.say(notice)
         is_learner_silent = any(
-            supervised.is_running and supervised.silent_seconds > _ACTOR_GRACE_SECONDS
-            for supervised in self._learners
+            each.is_running and each.silent_seconds > _ACTOR_MARGIN_SECONDS
+            for each in self._learners
         )
-        for supervised in self._running:
-            if supervised.role.is_learner or not is_learner_silent:
-                supervised.silent_seconds += seconds
-            self._read(supervised)
+        for each in self._running:
+            if each.role.is_learner or not is_learner_silent:
+                each.silent_seconds += seconds
+            self._read(each)
 
     def _read(self, supervised: SupervisedWorker) -> None:
         for message in supervised.messages():
@@ -159,44 +171,34 @@ class Supervisor:
                 self._final_failure = f"the {supervised.role} stopped: {message['failure']}"
             if "is_closing" in message:
                 self._is_closing = True
-                for other in self._running:
-                    if not other.role.is_learner:
-                        other.worker.ask_to_stop()
+                for each in self._running:
+                    if not each.role.is_learner:
+                        each.worker.send_signal(signal.SIGTERM)
 
-    def _tend(self) -> None:
-        # A role that died without a word may be why another one failed, so it is looked at first.
-        for supervised in sorted(
-            self._running, key=lambda supervised: supervised.failure is not None
-        ):
-            if not supervised.is_running:  # it went down with a learner
+    def _check_workers(self) -> None:
+        # A role that died without a message may be why another one failed, so it comes first.
+        for each in sorted(self._running, key=lambda each: each.failure is not None):
+            if not each.is_running:  # it went down with a learner
                 continue
-            is_dead = supervised.worker.exit_code is not None
-            # Its last words may have come since, and the learner's may explain its leaving.
-            self._read(supervised)
+            is_dead = each.worker.exit_code is not None
+            # Its last messages may have come since, and the learner's may explain its exit.
+            self._read(each)
             self._read(self._chief)
             if self._final_failure:
                 raise RunError(self._final_failure)
             if self._is_finished or signals.received():
                 return
-            if supervised is not self._chief and self._is_closing:
+            if each is not self._chief and self._is_closing:
                 continue
             if is_dead:
-                self._recover(supervised, supervised.explain_death(), can_restart=True)
-            elif not self._is_debug and supervised.silent_seconds > self._allowance_seconds(
-                supervised
-            ):
-                self._recover(
-                    supervised, supervised.explain_hang(), supervised.worker.can_be_killed
-                )
-            elif not self._is_debug and supervised.is_newly_slow(self._config.hang_seconds):
-                self._display.say(
-                    f"Still waiting for {supervised.role} to start, compile or save; "
-                    f"it may take {self._allowance_seconds(supervised):.0f} s."
-                )
+                self._recover(each, each.describe_exit(), can_restart=True)
+            elif not self._is_debug:
+                self._check_heartbeat(each)
         self._check_absences()
 
     def _check_absences(self) -> None:
-        away = [str(p.role) for p in self._workers if p.role.is_essential and self._is_away(p)]
+        roles = [each.role for each in self._workers if each.role.is_essential]
+        away = [str(role) for role in roles if self._is_away(role)]
         if not away:
             self._stuck_seconds = 0.0
         elif self._coordinator and self._stuck_seconds > self._coordinator.wait_seconds:
@@ -205,31 +207,39 @@ class Supervisor:
                 f"without {', '.join(away)}"
             )
 
-    def _allowance_seconds(self, supervised: SupervisedWorker) -> float:
-        seconds = self._config.hang_seconds
+    def _check_heartbeat(self, supervised: SupervisedWorker) -> None:
+        timeout_seconds = self._config.hang_seconds
         if supervised.needs_patience:
-            seconds = max(seconds, supervised.patience_seconds)
-        return seconds if supervised.role.is_learner else seconds + _ACTOR_GRACE_SECONDS
+            timeout_seconds = max(timeout_seconds, supervised.grace_seconds)
+        if not supervised.role.is_learner:
+            timeout_seconds += _ACTOR_MARGIN_SECONDS
+        if supervised.silent_seconds > timeout_seconds:
+            self._recover(supervised, supervised.describe_hang(), supervised.worker.can_be_killed)
+        elif supervised.is_newly_slow(self._config.hang_seconds):
+            self._display.say(
+                f"Still waiting for {supervised.role} to start, compile or save; "
+                f"it may take {timeout_seconds:.0f} s."
+            )
 
     def _recover(self, supervised: SupervisedWorker, cause: str, can_restart: bool) -> None:
-        is_learner = supervised.role.is_learner
-        failures = supervised.count_failure(self._checkpoint_frames if is_learner else self._frames)
+        role = supervised.role
+        frames = self._checkpoint_frames if role.is_learner else self._frames
+        may_restart = supervised.record_failure(frames)
         supervised.end()
         if self._is_debug or not can_restart:
-            raise RunError(f"{supervised.role} {cause}")
+            raise RunError(f"{role} {cause}")
         first, *rest = cause.splitlines()
         brief = " ".join([first, *rest[-1:]])
-        if failures <= self._config.max_restarts:
-            verb = "Waiting for" if self._is_away(supervised) else "Restarting"
-            self._display.say(f"{verb} {supervised.role}, which {brief}")
-        elif supervised.role.is_essential:
-            raise RunError(
-                f"giving up after {failures} failures in a row: {supervised.role} {cause}"
-            )
+        if may_restart:
+            verb = "Waiting for" if self._is_away(role) else "Restarting"
+            self._display.say(f"{verb} {role}, which {brief}")
+        elif role.is_essential:
+            failures = supervised.policy.failures
+            raise RunError(f"giving up after {failures} failures in a row: {role} {cause}")
         else:
-            self._display.say(f"Warning: going on without {supervised.role}, which {brief}")
+            self._display.say(f"Warning: going on without {role}, which {brief}")
             self._workers.remove(supervised)
-        if is_learner:
+        if role.is_learner:
             self._stop(self._workers, self._workers, _OTHERS_STOP_SECONDS)
             self._job = dataclasses.replace(self._job, started_at=time.monotonic())
 
@@ -238,18 +248,16 @@ class Supervisor:
         self._stop(self._workers, self._workers, _OTHERS_STOP_SECONDS)
 
     def _stop(
-        self,
-        asked: Sequence[SupervisedWorker],
-        ended: Sequence[SupervisedWorker],
-        grace_seconds: float,
+        self, asked: Sequence[SupervisedWorker], ended: Sequence[SupervisedWorker], seconds: float
     ) -> None:
-        for supervised in asked:
-            if supervised.is_running:
-                supervised.worker.ask_to_stop()
-        workers = [supervised for supervised in ended if supervised.is_running]
-        deadline = time.monotonic() + grace_seconds
-        while time.monotonic() < deadline and any(p.worker.exit_code is None for p in workers):
-            self._listen()
-        for supervised in workers:
-            supervised.end()
-            self._read(supervised)
+        """Asks some roles to stop, and kills those of `ended` that take longer than this."""
+        for each in asked:
+            if each.is_running:
+                each.worker.send_signal(signal.SIGTERM)
+        alive = [each for each in ended if each.is_running]
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and None in (each.worker.exit_code for each in alive):
+            self._poll()
+        for each in alive:
+            each.end()
+            self._read(each)

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from volley.launch.roles.channel import HEEDED_SIGNALS, Channel
+from volley.launch.roles.channel import HANDLED_SIGNALS, Channel
 from volley.launch.rundir import plugin_copies
 from volley.launch.system import runtime
 from volley.launch.system.cores import Placement
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 _MAIN = f"import sys; sys.path = sys.argv[2:]; import {__name__} as m; m.main(int(sys.argv[1]))"
 
 
-def become(job: "Job", restarts: int, pipe: Connection) -> NoReturn:
+def exec_learner(job: "Job", restarts: int, pipe: Connection) -> NoReturn:
     """Replaces this process, which keeps its id, its log and its pipe to the supervisor."""
-    orders = {
+    state = {
         "job": job.to_json(),
         "placement": vars(job.placement),
         "started_at": job.started_at,
@@ -36,11 +36,11 @@ def become(job: "Job", restarts: int, pipe: Connection) -> NoReturn:
         "pipe": pipe.fileno(),
     }
     with tempfile.TemporaryFile("w+") as file:
-        json.dump(orders, file)
+        json.dump(state, file)
         file.seek(0)
         for descriptor in (file.fileno(), pipe.fileno()):
             os.set_inheritable(descriptor, True)
-        signal.pthread_sigmask(signal.SIG_BLOCK, HEEDED_SIGNALS)  # until they have handlers again
+        signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)  # until they have handlers again
         # Not 1, which would load the library without asking for its lock.
         os.environ.pop(runtime.TPU_VARIABLE, None)
         os.execv(sys.executable, [sys.executable, "-c", _MAIN, str(file.fileno()), *sys.path])
@@ -48,29 +48,29 @@ def become(job: "Job", restarts: int, pipe: Connection) -> NoReturn:
 
 def main(descriptor: int) -> NoReturn:
     with os.fdopen(descriptor) as file:
-        orders = json.load(file)
-    os.set_inheritable(orders["pipe"], False)
-    channel = Channel(Connection(orders["pipe"], readable=False))
-    channel.heed_signals()
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, HEEDED_SIGNALS)
+        state = json.load(file)
+    os.set_inheritable(state["pipe"], False)
+    channel = Channel(Connection(state["pipe"], readable=False))
+    channel.handle_signals()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
     sys.stdout = sys.stderr
-    channel.serve(lambda _: _learn(orders, channel))
+    channel.serve(lambda: _learn(state, channel))
     with contextlib.suppress(OSError):
         sys.stderr.flush()
     os._exit(0)  # without waiting for threads that the work has left behind
 
 
-def _learn(orders: dict[str, Any], channel: Channel) -> None:
+def _learn(state: dict[str, Any], channel: Channel) -> None:
     # What the import says of the TPU belongs in the log.
     from volley.launch.roles.job import Job
     from volley.launch.roles.role import CHIEF
 
     # A TPU has one learner, which is thus the chief and sees the run's folder.
-    plugin_copies.use(Path(orders["job"]["directory"]))
+    plugin_copies.use(Path(state["job"]["directory"]))
     job = dataclasses.replace(
-        Job.from_json(orders["job"], own_cores=1),
-        placement=Placement(**orders["placement"]),
-        started_at=orders["started_at"],
+        Job.from_json(state["job"], own_cores=1),
+        placement=Placement(**state["placement"]),
+        started_at=state["started_at"],
     )
     CHIEF.start_tensorflow(job)
-    CHIEF.run(job, orders["restarts"], channel)
+    CHIEF.run(job, state["restarts"], channel)

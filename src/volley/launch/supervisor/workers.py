@@ -40,7 +40,7 @@ class Worker(abc.ABC):
 
     host: str
     pid: int | None
-    can_be_killed: bool
+    can_be_killed = True
 
     @property
     def channels(self) -> list[Connection]:
@@ -62,14 +62,12 @@ class Worker(abc.ABC):
         """None while the role runs, and -N if signal N ended it."""
 
     @abc.abstractmethod
-    def ask_to_stop(self) -> None: ...
+    def send_signal(self, number: int) -> None:
+        """SIGTERM asks it to stop, and SIGSTOP and SIGCONT pause and resume it."""
 
     @abc.abstractmethod
     def log_stack(self) -> None:
         """Writes where the role is to its log."""
-
-    @abc.abstractmethod
-    def set_paused(self, is_paused: bool) -> None: ...
 
     @abc.abstractmethod
     def kill(self) -> None: ...
@@ -95,43 +93,29 @@ class _LocalWorker(Worker):
                 yield json.loads(self._pipe.recv_bytes())
 
 
-class ProcessWorker(_LocalWorker):
-    can_be_killed = True
+class ProcessWorker(forking.Child, _LocalWorker):
+    pid: int
 
     def __init__(self, role: Role, job: Job, restarts: int, log: Path) -> None:
-        super().__init__()
-        channel = self._channel
+        _LocalWorker.__init__(self)
 
-        def work(channel: Channel) -> None:
+        def work() -> None:
             with log.open("ab") as file:
                 os.dup2(file.fileno(), 1)
                 os.dup2(file.fileno(), 2)
             sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace")
             if role.uses_tpu(job.config):
-                tpu_learner.become(job, restarts, self._sender)
+                tpu_learner.exec_learner(job, restarts, self._sender)
             role.start_tensorflow(job)
-            role.run(job, restarts, channel)
+            role.run(job, restarts, self._channel)
 
-        self._child = forking.Child(str(role), lambda: channel.serve(work), channel.heed_signals)
+        serve = functools.partial(self._channel.serve, work)
+        super().__init__(str(role), serve, self._channel.handle_signals)
         self._sender.close()
-        self.pid = self._child.pid
-
-    @property
-    def exit_code(self) -> int | None:
-        return self._child.exit_code
-
-    def ask_to_stop(self) -> None:
-        self._child.send_signal(signal.SIGTERM)
 
     def log_stack(self) -> None:
-        self._child.send_signal(signal.SIGUSR1)
+        self.send_signal(signal.SIGUSR1)
         time.sleep(0.3)
-
-    def set_paused(self, is_paused: bool) -> None:
-        self._child.send_signal(signal.SIGSTOP if is_paused else signal.SIGCONT)
-
-    def kill(self) -> None:
-        self._child.kill()
 
 
 class ThreadWorker(_LocalWorker):
@@ -141,7 +125,7 @@ class ThreadWorker(_LocalWorker):
         super().__init__()
         self.pid = os.getpid()
         self._log = log
-        work = functools.partial(role.run, job, restarts)
+        work = functools.partial(role.run, job, restarts, self._channel)
         self._thread = threading.Thread(target=self._channel.serve, args=[work], daemon=True)
         self._thread.start()
 
@@ -149,15 +133,13 @@ class ThreadWorker(_LocalWorker):
     def exit_code(self) -> int | None:
         return None if self._thread.is_alive() else 0
 
-    def ask_to_stop(self) -> None:
-        self._channel.is_stopping = True
+    def send_signal(self, number: int) -> None:
+        if number == signal.SIGTERM:  # a thread pauses with its process
+            self._channel.is_stopping = True
 
     def log_stack(self) -> None:
         frame = sys._current_frames().get(self._thread.ident or 0)
         append_to_log(self._log, "".join(traceback.format_stack(frame)))
-
-    def set_paused(self, is_paused: bool) -> None:
-        """A thread pauses with its process."""
 
     def kill(self) -> None:
         """A thread ends with its process."""

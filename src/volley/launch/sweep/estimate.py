@@ -13,8 +13,8 @@ from volley.launch.config.resolve import resolve
 from volley.launch.rundir import plugin_copies
 from volley.launch.rundir.run_directory import FORMAT, RunDirectory
 from volley.launch.rundir.sweep_folder import RUN_LOG
+from volley.launch.sweep import run_process
 from volley.launch.sweep.checks import CheckedRun
-from volley.launch.sweep.run_process import Training
 from volley.launch.sweep.slots import Slot
 
 _TRIAL_BATCHES = 4
@@ -77,9 +77,9 @@ def _try(run: CheckedRun, slot: Slot) -> _Trial:
             directory.write_config(
                 dataclasses.asdict(resolve({"format": FORMAT, **settings}, brief))
             )
-        training = Training(directory.path, slot.env, slot.cores)
+        training = run_process.start(directory.path, slot.env, slot.cores)
         try:
-            while (status := training.poll()) is None:
+            while (status := training.poll().status) is None:
                 time.sleep(0.1)
         finally:
             training.stop()

@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from volley.common import run_files
 from volley.launch.config.cluster import Cluster
 from volley.launch.launchers import sbatch
 from volley.launch.launchers.role_command import volley_command
-from volley.launch.rundir.sweep_folder import RUN_LOG
 from volley.launch.sweep import run_process
 from volley.launch.sweep.checks import CheckedRun
 from volley.launch.sweep.sweep_file import Options
@@ -45,7 +45,7 @@ def script(runs: Sequence[CheckedRun], options: Options, cluster: Cluster, folde
         cluster.slurm,
         folder.name,
         [node],
-        [f"--array=0-{len(runs) - 1}%{parallel}", "--output=logs/slurm-%A_%a.log"],
+        [f"--array=0-{len(runs) - 1}%{parallel}", f"--output={run_files.SLURM_ARRAY_LOG}"],
         ["runs=(", *paths, ")", 'run="${runs[$SLURM_ARRAY_TASK_ID]}"'],
-        f'{command} {arguments} >>"$run/{RUN_LOG}" 2>&1',
+        f'{command} {arguments} >>"$run/{run_files.TRAIN_LOG}" 2>&1',
     )

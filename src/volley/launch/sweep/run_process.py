@@ -5,31 +5,24 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from volley.launch.rundir.sweep_folder import RUN_LOG
-from volley.launch.system import subcommand
+from volley.common import run_files
+from volley.launch.launchers.command import Command
+from volley.launch.system import exit_report, subcommand
 
 
 def arguments(run: Path | str) -> list[str]:
+    exit_file = f"{exit_report.FILE_OPTION}{run}/{run_files.EXIT}"
     # A host that cannot see the folder then fails, and does not begin a default run there.
-    return ["train", f"--run_dir={run}", f"--config={run}/config.json"]
+    return [exit_file, "train", f"--run_dir={run}", f"--config={run}/{run_files.CONFIG}"]
 
 
-class Training:
-    def __init__(self, run: Path, env: Mapping[str, str], cores: Sequence[int] = ()) -> None:
-        with (run / RUN_LOG).open("ab") as log:
-            self._process = subprocess.Popen(
-                [*subcommand.COMMAND, *arguments(run)],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=subcommand.callee_environment() | dict(env),
-                start_new_session=True,
-                preexec_fn=(lambda: os.sched_setaffinity(0, cores)) if cores else None,
-            )
-
-    def poll(self) -> int | None:
-        return self._process.poll()
-
-    def stop(self) -> None:
-        """Has it save and end."""
-        self._process.terminate()
+def start(run: Path, env: Mapping[str, str], cores: Sequence[int] = ()) -> Command:
+    with (run / run_files.TRAIN_LOG).open("ab") as log:
+        return Command(
+            [*subcommand.COMMAND, *arguments(run)],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=subcommand.child_environment() | dict(env),
+            preexec_fn=(lambda: os.sched_setaffinity(0, cores)) if cores else None,
+        )

@@ -10,12 +10,12 @@ from volley.common import files, plugins, run_files
 from volley.common.errors import InputError
 from volley.launch.config.cluster import Cluster
 from volley.launch.launchers import sbatch
+from volley.launch.launchers.command import Command
 from volley.launch.rundir import plugin_copies, run_state, sweep_folder
 from volley.launch.rundir.run_directory import RunDirectory
 from volley.launch.rundir.stored_runs import StoredRun
-from volley.launch.sweep import checks, estimate, on_slurm, pool, slots
+from volley.launch.sweep import checks, estimate, on_slurm, pool, run_process, slots
 from volley.launch.sweep.checks import CheckedRun
-from volley.launch.sweep.run_process import Training
 from volley.launch.sweep.sweep_file import Options, Sweep
 from volley.launch.system import cores, runtime
 from volley.launch.system.display import say
@@ -69,10 +69,10 @@ def conduct(sweep: Sweep, folder: Path, launcher: str, cluster: Cluster, dry_run
             on_ray.run(due, options, cluster)
         elif due:
 
-            def start(run: CheckedRun, place: int) -> Training:
-                return Training(run.path, places[place].env, places[place].cores)
+            def start(run: CheckedRun, place: int) -> Command:
+                return run_process.start(run.path, places[place].env, places[place].cores)
 
-            pool.Pool(due, len(places), start, options.drop_replay).run()
+            pool.train_all(due, len(places), start, options.drop_replay)
     if not script:
         say(f"To compare them: volley report {shlex.quote(str(folder))} --out=report")
 

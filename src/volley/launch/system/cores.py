@@ -9,10 +9,10 @@ from volley.launch.system import control_groups
 
 CORES_VARIABLE = "VOLLEY_CORES"  # how a sweep gives a run its share
 
-_MOST_LEARNER_THREADS = 16  # convolutions this small gain nothing from more
+_MAX_LEARNER_THREADS = 16  # convolutions this small gain nothing from more
 # An actor's emulators run in parallel, and one large inference call is cheaper than two small.
 _CORES_PER_ACTOR = 2
-_FEWEST_SLOTS = 4  # for each actor
+_MIN_SLOTS = 4  # for each actor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,12 +40,12 @@ def place(
     leaves while it waits.
     """
     actor_cores = max(cores - 1, 1) if learner_has_gpu else cores
-    actors = actors or max(min(actor_cores // _CORES_PER_ACTOR, slots // _FEWEST_SLOTS), 1)
+    actors = actors or max(min(actor_cores // _CORES_PER_ACTOR, slots // _MIN_SLOTS), 1)
     return Placement(
         actors=actors,
         actor_threads=actor_threads or max(min(actor_cores, slots) // actors, 1),
         learner_threads=learner_threads
-        or min(cores, 2 if learner_has_gpu else _MOST_LEARNER_THREADS),
+        or min(cores, 2 if learner_has_gpu else _MAX_LEARNER_THREADS),
     )
 
 

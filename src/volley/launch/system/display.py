@@ -18,7 +18,7 @@ _REFRESH_SECONDS = 0.25
 
 
 @contextlib.contextmanager
-def _dispensable_output() -> Iterator[None]:
+def _ignoring_closed_output() -> Iterator[None]:
     """A reader that has gone, such as `head` or a closed terminal, is no reason to lose a run."""
     try:
         yield
@@ -29,7 +29,7 @@ def _dispensable_output() -> Iterator[None]:
 
 
 def say(message: str) -> None:
-    with _dispensable_output():
+    with _ignoring_closed_output():
         print(message, flush=True)
 
 
@@ -82,11 +82,11 @@ class _LiveDisplay(Display):
         self._task = bar.add_task("starting", total=budget_frames)
 
     def say(self, message: str) -> None:
-        with _dispensable_output():
+        with _ignoring_closed_output():
             self._bar.console.print(message, markup=False, highlight=False, emoji=False)
 
     def _draw(self, frames: int, text: str) -> None:
-        with _dispensable_output():
+        with _ignoring_closed_output():
             self._bar.update(self._task, completed=frames, description=text, refresh=True)
 
 
@@ -111,5 +111,5 @@ def open_display(budget_frames: int, may_be_live: bool) -> Iterator[Display]:
     try:
         yield _LiveDisplay(budget_frames, bar)
     finally:
-        with _dispensable_output():
+        with _ignoring_closed_output():
             bar.stop()

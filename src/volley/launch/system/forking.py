@@ -6,13 +6,12 @@ import json
 import math
 import multiprocessing
 import os
-import select
 import signal
 import sys
 import time
 import traceback
 from collections.abc import Callable
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -71,12 +70,12 @@ class Child:
 
         _flush()
         launcher = os.getpid()
-        self._report, inlet = os.pipe()
+        self._report, writer = os.pipe()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
-            self._reaper = _fork(lambda: _keep(run, launcher, inlet))
+            self._reaper = _fork(lambda: _fork_and_reap(run, launcher, writer))
         finally:
-            os.close(inlet)
+            os.close(writer)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self.pid = int.from_bytes(os.read(self._report, 4), "little")
         if not self.pid:
@@ -105,13 +104,10 @@ class Child:
                     time.sleep(0.002)
 
     def _await_exit(self, seconds: float) -> int | None:
-        if self._exit_code is None:
-            news = select.poll()
-            news.register(self._report)
-            if news.poll(1000 * seconds):
-                # A reaper that is killed says nothing, and the kernel kills its child.
-                self._exit_code = int(os.read(self._report, 16) or -signal.SIGKILL)
-                os.close(self._report)
+        if self._exit_code is None and wait([self._report], seconds):
+            # A reaper that is killed says nothing, and the kernel kills its child.
+            self._exit_code = int(os.read(self._report, 16) or -signal.SIGKILL)
+            os.close(self._report)
         return self._exit_code
 
 
@@ -129,11 +125,11 @@ def _fork(work: Callable[[], None]) -> int:
         os._exit(status)  # without waiting for threads that the work has left behind
 
 
-def _keep(run: Callable[[], None], launcher: int, report: int) -> NoReturn:
+def _fork_and_reap(run: Callable[[], None], launcher: int, report: int) -> NoReturn:
     """Forks the child, and turns into its reaper, which needs none of the launcher's memory."""
     pid = os.getpid()
 
-    def run_if_kept() -> None:
+    def run_if_reaper_lives() -> None:
         os.close(report)
         signals.at_parents_death(signal.SIGKILL)
         if os.getppid() == pid:
@@ -142,7 +138,7 @@ def _keep(run: Callable[[], None], launcher: int, report: int) -> NoReturn:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signals.at_parents_death(signal.SIGCHLD)
-    child = _fork(run_if_kept)
+    child = _fork(run_if_reaper_lives)
     # A `kill -9` of the launcher's group, or of all that has "volley" in its command, must miss it.
     # In the launcher's session, the child's end would orphan its group, which then gets SIGHUP.
     os.setsid()
@@ -198,7 +194,7 @@ def run_watched(command: str, work: Callable[[], None], output: Path | None = No
     `work` says with a `Watchdog` how long it may take. Call this before TensorFlow is imported.
     """
 
-    def explained() -> None:
+    def work_noting_edits() -> None:
         try:
             work()
         except (InputError, RunError) as error:  # only the child knows which copies it has read
@@ -206,7 +202,7 @@ def run_watched(command: str, work: Callable[[], None], output: Path | None = No
 
     try:
         with signals.deferred(), files.leaving_no_partial(output):
-            _watch(command, command, explained, in_foreground=True)
+            _watch(command, command, work_noting_edits, in_foreground=True)
     except RunError:
         if sys.stderr.isatty():
             print(_SHOW_CURSOR, end="", file=sys.stderr)  # the child's progress bar hid it
@@ -217,40 +213,42 @@ def _watch(name: str, subject: str, work: Callable[[], Any], in_foreground: bool
     receiver, sender = multiprocessing.Pipe(duplex=False)
     with receiver, contextlib.closing(Watch()) as watch:
         with sender:
-            child = Child(name, lambda: _answer(subject, work, sender), watch.enter, in_foreground)
+            child = Child(
+                name, lambda: _send_result(subject, work, sender), watch.enter, in_foreground
+            )
         try:
-            answer = _await_answer(subject, child, watch, receiver)
+            reply = _await_result(subject, child, watch, receiver)
         finally:
             child.kill()
-        if answer is None and not signals.received():
+        if reply is None and not signals.received():
             how = describe_exit(child.exit_code or 0)
             raise RunError(f"{subject} {how}\n{watch.take_stack()}".strip())
-    answer = answer or {}
-    if answer.get("signal"):  # which may have gone to the child alone
-        signal.raise_signal(answer["signal"])
-    if "error" in answer:
-        raise (InputError if answer["is_input"] else RunError)(answer["error"])
-    return answer.get("result")
+    reply = reply or {}
+    if reply.get("signal"):  # which may have gone to the child alone
+        signal.raise_signal(reply["signal"])
+    if "error" in reply:
+        raise (InputError if reply["is_input"] else RunError)(reply["error"])
+    return reply.get("result")
 
 
-def _answer(subject: str, work: Callable[[], Any], sender: Connection) -> None:
-    answer = {}
+def _send_result(subject: str, work: Callable[[], Any], sender: Connection) -> None:
+    reply = {}
     try:
-        answer = {"result": work()}
+        reply = {"result": work()}
     except (InputError, RunError, OSError) as error:
-        answer = {"error": str(error), "is_input": isinstance(error, InputError)}
+        reply = {"error": str(error), "is_input": isinstance(error, InputError)}
     except BaseException:
         if not signals.received():  # a library may turn an interrupt into any error
-            answer = {"error": f"{subject} failed:\n{traceback.format_exc()}", "is_input": False}
+            reply = {"error": f"{subject} failed:\n{traceback.format_exc()}", "is_input": False}
     with signals.deferred():
         _flush()
-        sender.send_bytes(json.dumps(answer | {"signal": signals.received()}).encode())
+        sender.send_bytes(json.dumps(reply | {"signal": signals.received()}).encode())
 
 
-def _await_answer(
+def _await_result(
     subject: str, child: Child, watch: Watch, receiver: Connection
 ) -> dict[str, Any] | None:
-    """Gives None if the child dies, or does not heed a signal."""
+    """Gives None if the child dies, or does not stop after a signal."""
     deadline, was_slow = math.inf, False
     while (start := time.monotonic()) < deadline:
         if receiver.poll(_TICK_SECONDS):
@@ -259,21 +257,21 @@ def _await_answer(
             return None
         # Time in which this process did not run either, as after Ctrl-Z, is no silence.
         watch.add_time(min(time.monotonic() - start, 5 * _TICK_SECONDS))
-        allowance_seconds = watch.signs.allowance_seconds
-        is_slow = _SLOW_SECONDS < watch.silent_seconds < allowance_seconds < math.inf
+        timeout_seconds = watch.heartbeat.timeout_seconds
+        is_slow = _SLOW_SECONDS < watch.silent_seconds < timeout_seconds < math.inf
         if number := signals.received():
             if deadline == math.inf:
                 child.send_signal(number)
                 deadline = start + _STOP_SECONDS
-        elif watch.silent_seconds > allowance_seconds:
+        elif watch.silent_seconds > timeout_seconds:
             if _DEBUGGER not in (stack := _stack_of(child, watch)):
                 raise RunError(
-                    f"{subject} hung: no sign of life for {allowance_seconds:g} s "
+                    f"{subject} hung: no sign of life for {timeout_seconds:g} s "
                     f"(--set={watch.setting}=N allows more)\n{stack}".strip()
                 )
             watch.silent_seconds = -math.inf
         elif is_slow and not was_slow:
-            print(f"Still waiting for {subject}, up to {allowance_seconds:g} s.", file=sys.stderr)
+            print(f"Still waiting for {subject}, up to {timeout_seconds:g} s.", file=sys.stderr)
         was_slow = is_slow
     return None
 

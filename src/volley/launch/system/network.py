@@ -1,9 +1,7 @@
 """Which of this host's interfaces a run listens on."""
 
 import ipaddress
-import os
 import socket
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import psutil
@@ -43,7 +41,7 @@ def toward(host: str) -> Interface | None:
 
 
 def of_chief(host: str, interface_name: str | None) -> Interface:
-    """Gives the interface to listen on, having made sure that callers of `host` will reach it."""
+    """Gives the interface to listen on, having made sure that connections to `host` reach it."""
     try:
         found = holding(socket.gethostbyname(host))
     except (OSError, UnicodeError):
@@ -61,16 +59,10 @@ def of_chief(host: str, interface_name: str | None) -> Interface:
         return found
     if found and found.name != interface_name:
         raise InputError(
-            f"the other roles would call {host}, which is on {found.name}, but the cluster file "
-            f"names {interface_name}. Add `address: {named(interface_name).address}` to it"
+            f"the other roles would connect to {host}, which is on {found.name}, but the cluster "
+            f"file names {interface_name}. Add `address: {named(interface_name).address}` to it"
         )
     return found or named(interface_name)
-
-
-def bypass_proxy(hosts: Iterable[str]) -> None:
-    """gRPC would send a run's traffic to an http_proxy."""
-    known = os.environ.get("no_grpc_proxy", "").split(",")  # noqa: SIM112
-    os.environ["no_grpc_proxy"] = ",".join(dict.fromkeys([*known, *hosts]))  # noqa: SIM112
 
 
 def _interfaces() -> list[Interface]:

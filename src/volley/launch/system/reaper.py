@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 
-def keep(launcher: int, child: int, report: int) -> None:
+def reap(launcher: int, child: int, report: int) -> None:
     """Writes the child's exit code to the descriptor `report`."""
     is_ending = False
     with contextlib.suppress(ChildProcessError):  # none is left
@@ -44,4 +44,4 @@ def _children() -> Iterator[int]:
 
 
 if __name__ == "__main__":
-    keep(*map(int, sys.argv[1:]))
+    reap(*map(int, sys.argv[1:]))

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 
 _PR_SET_PDEATHSIG = 1
-_ECHO_SECONDS = 3.0
+_DUPLICATE_SECONDS = 3.0
 
 _received: list[int] = []
 _deferrals: list[None] = []
@@ -42,8 +42,8 @@ def deferred() -> Iterator[None]:
 def _handle(number: int, _frame: object) -> None:
     _received.append(number)
     # Ctrl-C reaches a watched child twice, the second time from its parent, as it cleans up.
-    is_echo = any(time.monotonic() - at < _ECHO_SECONDS for at in _raised_at)
-    if not (_deferrals or is_echo):
+    is_duplicate = any(time.monotonic() - at < _DUPLICATE_SECONDS for at in _raised_at)
+    if not (_deferrals or is_duplicate):
         _raised_at.append(time.monotonic())
         raise KeyboardInterrupt
 

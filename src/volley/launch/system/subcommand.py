@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from volley.launch.system import signals
+from volley.launch.system import exit_report, signals
 
 # With `-m`, a file in the current folder could shadow a package.
 COMMAND = (
@@ -13,18 +13,20 @@ COMMAND = (
     "-c",
     "import sys; sys.path = [p for p in sys.path if p]; import volley.__main__",
 )
-CALLER_VARIABLE = "VOLLEY_CALLER"
+PARENT_VARIABLE = "VOLLEY_PARENT"
 
 
-def callee_environment() -> dict[str, str]:
+def child_environment(report_descriptor: int | None = None) -> dict[str, str]:
     """With this, a command finds the modules that this process finds, and ends when it dies."""
-    caller = {"pid": os.getpid(), "path": list(map(str, sys.path))}
-    return os.environ | {CALLER_VARIABLE: json.dumps(caller)}
+    parent = {"pid": os.getpid(), "path": list(map(str, sys.path)), "report": report_descriptor}
+    return os.environ | {PARENT_VARIABLE: json.dumps(parent)}
 
 
-def follow_caller() -> None:
-    """Under the Python API, finds the modules that the caller finds, and stops when it dies."""
-    caller = json.loads(os.environ.get(CALLER_VARIABLE, "{}"))
-    if caller.get("pid") == os.getppid():
+def attach_to_parent() -> None:
+    """The command's side of `child_environment`."""
+    parent = json.loads(os.environ.get(PARENT_VARIABLE, "{}"))
+    if parent.get("pid") == os.getppid():
         signals.at_parents_death(signal.SIGTERM)
-        sys.path += [folder for folder in caller["path"] if folder not in sys.path]
+        sys.path += [folder for folder in parent["path"] if folder not in sys.path]
+        if parent["report"] is not None:
+            exit_report.send_to(parent["report"])

@@ -1,4 +1,4 @@
-"""How long a child may go without a sign of life, in memory that its parent reads.
+"""A child's heartbeat and its current timeout, in shared memory that its parent reads.
 
 The parent keeps the time, since a hang in native code may stop every thread of the child.
 """
@@ -20,26 +20,26 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 
-_MOST_STACK_BYTES = 2**20
+_MAX_STACK_BYTES = 2**20
 
 
-class _Signs(ctypes.Structure):
+class _Heartbeat(ctypes.Structure):
     _fields_ = (
         ("count", ctypes.c_uint64),
-        ("allowance_seconds", ctypes.c_double),
+        ("timeout_seconds", ctypes.c_double),
         ("needs_patience", ctypes.c_bool),
     )
 
 
-_signs = _Signs()  # read by nobody, until `Watch.enter` replaces it
+_heartbeat = _Heartbeat()  # read by nobody, until `Watch.enter` replaces it
 
 
 class Watch:
     """The parent's side. Make it before the fork."""
 
     def __init__(self) -> None:
-        self.signs = _Signs.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Signs)))
-        self.signs.allowance_seconds = math.inf
+        self.heartbeat = _Heartbeat.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Heartbeat)))
+        self.heartbeat.timeout_seconds = math.inf
         self.silent_seconds = 0.0
         self._count = 0
         self._stacks = os.memfd_create("stacks")
@@ -47,24 +47,24 @@ class Watch:
 
     def enter(self) -> None:
         """Makes this process the watched one. A crash, or SIGUSR1, then leaves its stack."""
-        global _signs
-        _signs = self.signs
+        global _heartbeat
+        _heartbeat = self.heartbeat
         faulthandler.enable(self._stacks)
         faulthandler.register(signal.SIGUSR1, self._stacks)
 
     @property
     def setting(self) -> str:
-        """Names the allowance that is in force."""
-        return "launcher.compile_seconds" if self.signs.needs_patience else "launcher.hang_seconds"
+        """Names the timeout that is in force."""
+        return f"launcher.{'compile' if self.heartbeat.needs_patience else 'hang'}_seconds"
 
     def add_time(self, seconds: float) -> None:
-        count = self.signs.count
+        count = self.heartbeat.count
         self.silent_seconds = self.silent_seconds + seconds if count == self._count else 0.0
         self._count = count
 
     def take_stack(self) -> str:
         """Gives what the child has written since the last call."""
-        data = os.pread(self._stacks, _MOST_STACK_BYTES, self._taken_bytes)
+        data = os.pread(self._stacks, _MAX_STACK_BYTES, self._taken_bytes)
         self._taken_bytes += len(data)
         return data.decode(errors="replace").partition("Extension modules:")[0]
 
@@ -80,19 +80,19 @@ class Watchdog(Monitor):
         self._compile_seconds = compile_seconds
 
     def watching(self) -> contextlib.AbstractContextManager[None]:
-        return _allowing(self._hang_seconds, needs_patience=False)
+        return _timeout(self._hang_seconds, needs_patience=False)
 
     def patience(self) -> contextlib.AbstractContextManager[None]:
-        return _allowing(self._compile_seconds, needs_patience=True)
+        return _timeout(self._compile_seconds, needs_patience=True)
 
-    def watched(self, play: Iterator[Item]) -> Iterator[Item]:
-        """Passes on play that has no end. The first item takes a reset, and so gets patience."""
+    def watched(self, rollout: Iterator[Item]) -> Iterator[Item]:
+        """Times each step of an endless rollout. The first has a reset, and so a grace period."""
         with self.patience():
-            item = next(play)
+            item = next(rollout)
         while True:
             yield item
             with self.watching():
-                item = next(play)
+                item = next(rollout)
 
     @contextlib.contextmanager
     def closing(self, envs: "BatchedEnv") -> Iterator[None]:
@@ -104,12 +104,12 @@ class Watchdog(Monitor):
 
 
 @contextlib.contextmanager
-def _allowing(seconds: float, needs_patience: bool) -> Iterator[None]:
-    before = _signs.allowance_seconds, _signs.needs_patience
-    _signs.count += 1
-    _signs.allowance_seconds, _signs.needs_patience = seconds, needs_patience
+def _timeout(seconds: float, needs_patience: bool) -> Iterator[None]:
+    before = _heartbeat.timeout_seconds, _heartbeat.needs_patience
+    _heartbeat.count += 1
+    _heartbeat.timeout_seconds, _heartbeat.needs_patience = seconds, needs_patience
     try:
         yield
     finally:
-        _signs.count += 1
-        _signs.allowance_seconds, _signs.needs_patience = before
+        _heartbeat.count += 1
+        _heartbeat.timeout_seconds, _heartbeat.needs_patience = before

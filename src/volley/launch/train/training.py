@@ -59,7 +59,7 @@ def train(
         _supervise(setup, started_at, debug or launcher == "inline", debug, dry_run)
 
 
-def lead(
+def train_as_chief(
     layers: Sequence[Layer],
     run_dir: str | None,
     cluster: Cluster,

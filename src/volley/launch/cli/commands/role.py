@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 import time
 
 from volley.common import files
@@ -13,7 +14,8 @@ from volley.launch.launchers.vertex import replica
 from volley.launch.rundir import plugin_copies
 from volley.launch.supervisor import stdin_watch
 from volley.launch.supervisor.launch_spec import LaunchSpec
-from volley.launch.system import network, runtime
+from volley.launch.system import exit_report, runtime
+from volley.rl.distributed import ports
 
 COMMAND = flags.Command(
     "role",
@@ -34,31 +36,28 @@ COMMAND = flags.Command(
 def run(parsed: flags.Parsed) -> None:
     started_at = time.monotonic() - time.process_time()
     kind, index = parsed["operand"].lower(), parsed["index"] or 0
-    if (
-        kind == "replica" and parsed["launch_spec"]
-    ):  # a cloud's container, which finds its own roles
+    # A cloud's container, which finds its own roles.
+    if kind == "replica" and parsed["launch_spec"]:
         os._exit(replica.run(_launch_spec(parsed)))
     if kind not in KINDS:
         raise unknown("role", kind, KINDS)
-    launch_spec = _launch_spec(parsed)
-    cluster = launch_spec.cluster
+    spec = _launch_spec(parsed)
+    cluster = spec.cluster
     if kind not in cluster.groups:
         raise InputError(f"the cluster file has no {kind}")
     cluster = dataclasses.replace(cluster, address=parsed["address"] or cluster.chief_address)
     os.environ.update(cluster.env_of(kind))
-    network.bypass_proxy([cluster.chief_address])
+    ports.bypass_proxy([cluster.chief_address])
     runtime.import_tensorflow()
     from volley.launch.roles.role import CHIEF, Role
     from volley.launch.supervisor.node_agent import NodeAgent
-    from volley.launch.train.training import lead
+    from volley.launch.train.training import train_as_chief
 
     if Role(kind, index) == CHIEF:
-        with plugin_copies.received(launch_spec.plugins):
-            lead(
-                launch_spec.layers, launch_spec.run_dir, cluster, started_at, launch_spec.launch_id
-            )
+        with plugin_copies.received(spec.plugins):
+            train_as_chief(spec.layers, spec.run_dir, cluster, started_at, spec.launch_id)
     else:
-        NodeAgent(Role(kind, index), cluster, launch_spec.launch_id, launch_spec.layers).run()
+        NodeAgent(Role(kind, index), cluster, spec.launch_id, spec.layers).run()
 
 
 def _launch_spec(parsed: flags.Parsed) -> LaunchSpec:
@@ -72,6 +71,9 @@ def _launch_spec(parsed: flags.Parsed) -> LaunchSpec:
         return LaunchSpec(cluster, run_dir=parsed["run_dir"], layers=flags.layers(parsed))
     if source != "-":
         return LaunchSpec.from_text(source)
-    launch_spec = LaunchSpec.from_text(stdin_watch.first_line())
-    stdin_watch.hold(launch_spec.silence_seconds)
-    return launch_spec
+    spec = LaunchSpec.from_text(sys.stdin.buffer.readline())
+    stdin_watch.start(spec.silence_seconds)
+    # The launcher's `PipedCommand` expects the exit report alone on standard output.
+    exit_report.send_to(os.dup(1))
+    os.dup2(2, 1)
+    return spec
