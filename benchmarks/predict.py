@@ -27,7 +27,6 @@ import tree
 
 from volley import policies
 from volley.launch.policy.export import export
-from volley.launch.policy.predict import coalesce
 from volley.launch.policy.record import record
 from volley.rl.data.inputs import open_parts
 from volley.rl.data.outputs import Output
@@ -76,7 +75,7 @@ def predicted_rows_per_second(policy: policies.Policy, path: Path, threads: int)
     table = Observations(parts[0], policy.manifest, kept, None)
     schema = prediction.output_schema(policy.manifest, parts, kept)
     with Output(path.with_name("answers.parquet"), overwrite=True).writing(schema) as write:
-        for batch in coalesce(prediction.predict(policy, table, schema, threads)):
+        for batch in prediction.predict(policy, table, schema, threads):
             write(batch)
             rows += batch.num_rows
     return rows / (time.perf_counter() - start)

@@ -14,7 +14,7 @@ from volley.common import files
 from volley.common.errors import InputError
 from volley.envs import specs
 from volley.envs.specs import ArraySpec
-from volley.rl.data import columns
+from volley.rl.data import columns, outputs
 from volley.rl.data.inputs import SUFFIXES, open_parts
 from volley.rl.data.outputs import Output
 
@@ -29,6 +29,12 @@ ARRAYS = {
 SPECS = specs.spec_of({name: array[0] for name, array in ARRAYS.items()})
 SCHEMA = columns.schema_of(SPECS)
 BATCH = columns.to_batch(ARRAYS, SCHEMA)
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    """Files then hold several batches."""
+    monkeypatch.setattr(outputs, "BATCH_BYTES", 1)
 
 
 def write(path, overwrite=False):
@@ -51,6 +57,16 @@ def test_arrays_come_back_with_their_specs(tmp_path, suffix):
         read = np.concatenate([columns.to_arrays(b, SPECS, "")[name] for b in part.batches()])
         assert read.dtype == spec.dtype
         np.testing.assert_array_equal(read, ARRAYS[name])
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_file_gets_small_batches_joined(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(outputs, "BATCH_BYTES", 2**20)
+    monkeypatch.setattr(outputs, "_MAX_PENDING_BATCHES", 4)
+    with Output(tmp_path / f"a{suffix}").writing(SCHEMA) as add:
+        for row in range(6):
+            add(BATCH.slice(row, 1))
+    assert counts(tmp_path) == [[0, 1, 2, 3], [4, 5]]
 
 
 def test_a_folder_gives_its_files_in_order_but_no_hidden_ones(tmp_path):

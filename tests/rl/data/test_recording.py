@@ -129,7 +129,9 @@ def test_shards_share_out_whole_episodes(recorded, table):
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".feather", ".arrows"])
-def test_reading_ten_times_the_data_takes_no_more_memory(table, tmp_path, suffix):
+def test_reading_ten_times_the_data_takes_no_more_memory(table, tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr("volley.rl.data.outputs.BATCH_BYTES", 1)  # a batch for each copy
+
     def peak_bytes(copies):
         path = tmp_path / f"{copies}{suffix}"
         with Output(path).writing(table.schema) as write:

@@ -1,10 +1,8 @@
 """`volley predict`."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-
-import pyarrow as pa
 
 from volley.common import files
 from volley.common.errors import InputError
@@ -16,9 +14,6 @@ from volley.rl.data.inputs import Location, Part, open_parts
 from volley.rl.data.outputs import Output
 from volley.rl.export import manifest, prediction
 from volley.rl.export.observations import Observations
-
-_COALESCED_BYTES = 4 * 2**20
-_MAX_COALESCED_BATCHES = 2000
 
 
 def predict(
@@ -54,7 +49,7 @@ def predict(
             )
         rows = 0
         with output.writing(schema) as write:
-            for batch in coalesce(predictions) if output.path else predictions:
+            for batch in predictions:
                 write(batch)
                 rows += batch.num_rows
     return rows
@@ -73,16 +68,3 @@ def _shared_paths(operand: str, parts: Sequence[Part]) -> tuple[Path, list[Path]
     if not (paths := [part.path for part in parts if part.path]):
         raise InputError(f"Ray spreads the files of a folder, and {parts[0].name} is a stream")
     return export, paths
-
-
-def coalesce(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Joins small batches, since a file's writer holds metadata for each in memory to the end."""
-    pieces, size_bytes = [], 0
-    for batch in batches:
-        pieces.append(batch)
-        size_bytes += batch.get_total_buffer_size()
-        if size_bytes >= _COALESCED_BYTES or len(pieces) >= _MAX_COALESCED_BATCHES:
-            yield pa.concat_batches(pieces)
-            pieces, size_bytes = [], 0
-    if pieces:
-        yield pa.concat_batches(pieces)

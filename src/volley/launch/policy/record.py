@@ -14,7 +14,7 @@ from volley.launch.config.resolve import Layer
 from volley.launch.policy.rollout import collect, playing
 from volley.launch.system.display import format_score
 from volley.rl.data.outputs import Output
-from volley.rl.data.recorder import Recorder
+from volley.rl.data.recorder import record_games
 from volley.rl.data.schema import Header
 
 
@@ -41,9 +41,8 @@ def record(
         }
         header = Header(envs.spec, extras, dataclasses.asdict(source.env), origin)
         with output.writing(header.schema()) as write:
-            recorder = Recorder(header, write, is_live=output.path is None)
             timesteps = itertools.chain([first], timesteps)
-            games = collect(recorder.record(timesteps, envs.size, episodes), episodes)
+            games = collect(record_games(timesteps, envs.size, episodes, header, write), episodes)
     steps = sum(game.length_frames for game in games) // envs.spec.frames_per_step
     mean = format_score(statistics.fmean(game.score for game in games))
     summary = f"{source.env.name}: games {episodes:,}, steps {steps:,}, mean score {mean}"

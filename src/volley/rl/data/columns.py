@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import tree
 
 from volley.common.errors import InputError, unknown
 from volley.envs import specs
@@ -32,6 +33,10 @@ class _MismatchError(Exception):
 def named(prefix: str, nest: Nest) -> dict[str, Nest]:
     """Gives each leaf under its column's name: `observation`, or `observation/position`."""
     return {f"{prefix}/{path}" if path else prefix: x for path, x in specs.by_path(nest).items()}
+
+
+def row_bytes(nest: Nest) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in tree.flatten(nest))
 
 
 def field_of(name: str, spec: ArraySpec) -> pa.Field:

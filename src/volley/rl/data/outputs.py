@@ -14,6 +14,8 @@ from volley.rl.data.inputs import SUFFIXES
 
 Write = Callable[[pa.RecordBatch], None]
 
+BATCH_BYTES = 8 * 2**20  # of a file's batches, before compression
+_MAX_PENDING_BATCHES = 2000  # the overhead of each would dwarf a few short rows
 _STANDARD_OUTPUT = 1
 
 
@@ -43,7 +45,7 @@ class Output:
                 files.creating(self.path, self._overwrite) as file,
                 _file_writer(file, self.path.suffix.lower(), schema) as writer,
             ):
-                yield writer.write_batch
+                yield from _coalescing(writer.write_batch)
             return
         try:
             with os.fdopen(self._descriptor, "wb") as pipe:
@@ -57,6 +59,23 @@ class Output:
                 stream.close()  # not after a failure: the end mark says that the stream is whole
         except BrokenPipeError as error:
             raise RunError("the reader of standard output left before the last row") from error
+
+
+def _coalescing(write: Write) -> Iterator[Write]:
+    """Joins small batches, since a file's writer holds metadata for each in memory to the end."""
+    pending, size_bytes = [], 0
+
+    def add(batch: pa.RecordBatch) -> None:
+        nonlocal pending, size_bytes
+        pending.append(batch)
+        size_bytes += batch.get_total_buffer_size()
+        if size_bytes >= BATCH_BYTES or len(pending) >= _MAX_PENDING_BATCHES:
+            write(pa.concat_batches(pending))
+            pending, size_bytes = [], 0
+
+    yield add
+    if pending:
+        write(pa.concat_batches(pending))
 
 
 def _file_writer(file: IO[bytes], suffix: str, schema: pa.Schema) -> Any:

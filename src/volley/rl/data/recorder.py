@@ -1,84 +1,53 @@
 """Sorts the time steps of a batch of environments into whole episodes, and writes them."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
+from volley.envs import specs
 from volley.envs.games import Game, games_owed
-from volley.envs.step import FLAGS, TimeStep
+from volley.envs.step import TimeStep
 from volley.rl.data import columns
-from volley.rl.data.outputs import Write
+from volley.rl.data.outputs import BATCH_BYTES, Write
 from volley.rl.data.schema import Header
 
-_BATCH_BYTES = 8 * 2**20  # before compression
-_MOST_PIECE_ROWS = 256
+_MAX_PIECE_ROWS = 256
 
 
-class Recorder:
-    """An episode's rows lie together, and episodes in the order in which they ended."""
+def record_games(
+    timesteps: Iterator[TimeStep], slots: int, episodes: int, header: Header, write: Write
+) -> Iterator[Game]:
+    """Writes and yields each game as it ends. They are the games that an evaluation would count."""
+    schema, owed = header.schema(), games_owed(slots, episodes)
+    unnumbered = schema.remove(schema.get_field_index("episode"))
+    row_bytes = columns.row_bytes(header.column_specs)
+    piece_rows = min(max(BATCH_BYTES // 4 // row_bytes, 1), _MAX_PIECE_ROWS)
+    playing = [_OpenEpisode(unnumbered, piece_rows) for _ in range(slots)]
+    while owed.any():
+        timestep = next(timesteps)
+        arrays = _columns(timestep, header.spec.is_frame_stack)
+        for slot in np.flatnonzero(owed):
+            playing[slot].add([arrays[name][slot].copy() for name in unnumbered.names])
+            if timestep.step.is_last[slot]:
+                for piece in playing[slot].take():
+                    numbers = pa.array(np.full(piece.num_rows, episodes - owed.sum(), np.int64))
+                    write(pa.record_batch([numbers, *piece.columns], schema=schema))
+                owed[slot] -= 1
+                frames = int(timestep.episode_steps[slot]) * header.spec.frames_per_step
+                is_truncated = not timestep.step.is_terminal[slot]
+                yield Game(float(timestep.episode_return[slot]), frames, is_truncated)
 
-    def __init__(self, header: Header, write: Write, is_live: bool) -> None:
-        """If `is_live`, each episode is written as it ends. Otherwise batches are filled first."""
-        self._header, self._write, self._is_live = header, write, is_live
-        self._schema = header.schema()
-        self._unnumbered = self._schema.remove(self._schema.get_field_index("episode"))
-        row_bytes = sum(math.prod(s.shape) * s.dtype.itemsize for s in header.column_specs.values())
-        self._batch_rows = max(_BATCH_BYTES // row_bytes, 1)
-        self._waiting: list[pa.RecordBatch] = []
-        self._waiting_rows = 0
 
-    def record(self, timesteps: Iterator[TimeStep], slots: int, episodes: int) -> Iterator[Game]:
-        """Yields each game as it ends. They are the games that an evaluation would count."""
-        owed = games_owed(slots, episodes)
-        piece_rows = min(max(self._batch_rows // 4, 1), _MOST_PIECE_ROWS)
-        playing = [_OpenEpisode(self._unnumbered, piece_rows) for _ in range(slots)]
-        while owed.any():
-            timestep = next(timesteps)
-            arrays = self._columns(timestep)
-            for slot in np.flatnonzero(owed):
-                playing[slot].add([arrays[name][slot].copy() for name in self._unnumbered.names])
-                if timestep.step.is_last[slot]:
-                    self._add_episode(playing[slot].take(), number=episodes - owed.sum())
-                    owed[slot] -= 1
-                    frames = int(timestep.episode_steps[slot]) * self._header.spec.frames_per_step
-                    is_truncated = not timestep.step.is_terminal[slot]
-                    yield Game(float(timestep.episode_return[slot]), frames, is_truncated)
-        self._flush()
-
-    def _columns(self, timestep: TimeStep) -> dict[str, np.ndarray]:
-        step = timestep.step
-        is_stack = self._header.spec.is_frame_stack
-        return {
-            "step": timestep.episode_steps,
-            "actor": np.arange(len(step.reward), dtype=np.int64),
-            **columns.named(
-                "observation", step.observation[:, -1] if is_stack else step.observation
-            ),
-            **columns.named("action", step.action),
-            "reward": step.reward,
-            "episode_return": timestep.episode_return,
-            **{name: getattr(step, name) for name in FLAGS},
-            **columns.named("extras", step.extras),
-        }
-
-    def _add_episode(self, pieces: Iterator[pa.RecordBatch], number: int) -> None:
-        for piece in pieces:
-            numbers = pa.array(np.full(piece.num_rows, number, np.int64))
-            self._waiting.append(pa.record_batch([numbers, *piece.columns], schema=self._schema))
-            self._waiting_rows += piece.num_rows
-            # A piece's own overhead would dwarf the rows of very short episodes.
-            if self._waiting_rows >= self._batch_rows or len(self._waiting) >= 2000:
-                self._flush()
-        if self._is_live:
-            self._flush()
-
-    def _flush(self) -> None:
-        if self._waiting:
-            (batch,) = pa.Table.from_batches(self._waiting).combine_chunks().to_batches()
-            self._write(batch)
-        self._waiting, self._waiting_rows = [], 0
+def _columns(timestep: TimeStep, is_frame_stack: bool) -> dict[str, np.ndarray]:
+    step = timestep.step
+    if is_frame_stack:
+        step = step._replace(observation=step.observation[:, -1])
+    return specs.by_path(step) | {
+        "step": timestep.episode_steps,
+        "actor": np.arange(len(step.reward), dtype=np.int64),
+        "episode_return": timestep.episode_return,
+    }
 
 
 class _OpenEpisode:

@@ -114,13 +114,12 @@ def read(folder: Path) -> Manifest:
         return _parse(stored)
 
 
-def _parse(stored: dict[str, Any]) -> Manifest:
-    def signature(listed: dict[str, Any]) -> Signature:
-        return {
-            name: TensorInfo(tuple(p.pop("path")), specs.from_json(p)) for name, p in listed.items()
-        }
+def _parse_signature(listed: dict[str, Any]) -> Signature:
+    return {n: TensorInfo(tuple(x.pop("path")), specs.from_json(x)) for n, x in listed.items()}
 
-    inputs = signature(stored["inputs"])
+
+def _parse(stored: dict[str, Any]) -> Manifest:
+    inputs = _parse_signature(stored["inputs"])
     initial = {
         name: np.array(values, inputs[name].spec.dtype).reshape(inputs[name].spec.shape)
         for name, values in stored["initial_state"].items()
@@ -135,7 +134,7 @@ def _parse(stored: dict[str, Any]) -> Manifest:
         spec=EnvSpec.from_json(stored),
         initial_state=as_nests(inputs, initial, {"state": state})["state"],
         inputs=inputs,
-        outputs=signature(stored["outputs"]),
+        outputs=_parse_signature(stored["outputs"]),
         distribution=stored["distribution"],
         plays_samples=stored["plays_samples"],
     )

@@ -9,7 +9,6 @@ import pyarrow as pa
 import tree
 
 from volley.envs import specs
-from volley.envs.specs import Nest
 from volley.rl.core.variables import Arrays
 from volley.rl.data import checks, columns
 from volley.rl.data.inputs import Part
@@ -42,7 +41,8 @@ class Observations:
         for name in [*kept, *filter(None, [episode_column])]:
             columns.require(part.schema, name, part.name)
         observation, state = manifest.spec.observation, manifest.initial_state
-        self._block_rows = min(max(_BLOCK_BYTES // _row_bytes(observation), 1), _MAX_BLOCK_ROWS)
+        rows = _BLOCK_BYTES // columns.row_bytes(observation)
+        self._block_rows = min(max(rows, 1), _MAX_BLOCK_ROWS)
         self._has_screens = manifest.spec.is_frame_stack and _holds_screens(part, observation.shape)
         stored = Header(manifest.spec).stored_observation if self._has_screens else observation
         self._fields = {"observation": stored}
@@ -60,7 +60,7 @@ class Observations:
                 part,
                 episode_column or "episode",
                 is_recording=header is not None or self._has_screens,
-                episode_bytes=_row_bytes([state, observation if self._has_screens else ()]),
+                episode_bytes=columns.row_bytes([state, observation if self._has_screens else ()]),
             )
             self._columns += self._tracker.columns
 
@@ -107,7 +107,3 @@ def _rebatch(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Record
             room -= batch.num_rows
     if pieces:
         yield pa.concat_batches(pieces)
-
-
-def _row_bytes(nest: Nest) -> int:
-    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in tree.flatten(nest))
