@@ -40,7 +40,7 @@ def test_each_compression_keeps_the_elements_and_their_spec(tmp_path):
 
 def test_only_a_pipeline_that_workers_cannot_share_is_run_here_first(tmp_path, monkeypatch):
     plain = Dataset.range(99).shuffle(9).map(tf.square, num_parallel_calls=2).prefetch(1)
-    assert service.shareable(plain, tmp_path, print) is plain
+    assert service.splittable(plain, tmp_path, print) is plain
     monkeypatch.setattr(service, "_STAGED_FILE_BYTES", 1000)
     data.save_snapshot(Dataset.range(1000).take(300), tmp_path / "a")
     assert numbers(tmp_path / "a") == list(range(300))  # each worker would take 300
@@ -48,7 +48,7 @@ def test_only_a_pipeline_that_workers_cannot_share_is_run_here_first(tmp_path, m
 
 def test_arrow_data_is_saved_through_a_given_dispatcher(tmp_path):
     dataset = data.dataset(pa.table({"n": range(5), "pair": [[1, 2]] * 5}), batch_size=2)
-    with service.embedded(workers=1) as address:
+    with service.local_service(workers=1) as address:
         for overwrite in (False, True):
             data.save_snapshot(dataset, tmp_path / "a", dispatcher=address, overwrite=overwrite)
     loaded = data.load_snapshot(tmp_path / "a")
@@ -77,7 +77,7 @@ def test_embedded_servers_are_confined_and_stop(monkeypatch):
 
     confined, confine, before = set(), ports.confine, listeners()
     monkeypatch.setattr(ports, "confine", lambda port: (confine(port), confined.add(port)))
-    with service.embedded(workers=2):
+    with service.local_service(workers=2):
         assert listeners() - before == confined
     assert len(confined) == 3
     assert not listeners() & confined
@@ -90,7 +90,10 @@ def test_a_failed_save_leaves_the_old_snapshot(tmp_path):
         data.save_snapshot(Dataset.range(5), path)
     with pytest.raises(RunError, match="division by zero"):
         data.save_snapshot(Dataset.range(5).map(lambda n: 1 // n), path, overwrite=True)
-    with service.embedded(workers=0) as address, pytest.raises(RunError, match="not whole after"):
+    with (
+        service.local_service(workers=0) as address,
+        pytest.raises(RunError, match="not whole after"),
+    ):
         options = {"dispatcher": address, "overwrite": True, "timeout_seconds": 0.2}
         data.save_snapshot(Dataset.range(5), path, **options)
     assert numbers(path) == [0, 1, 2]

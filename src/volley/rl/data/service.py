@@ -1,4 +1,4 @@
-"""The tf.data service: servers inside this process, and a dataset that its workers can share."""
+"""The tf.data service: servers inside this process, and a dataset that its workers can split."""
 
 import contextlib
 import os
@@ -14,9 +14,9 @@ from volley.rl.distributed import ports
 
 _HEARTBEAT_MS = 50  # work is handed out and reported only at heartbeats
 _STAGED_FILE_BYTES = 16 * 2**20
-# Each worker runs the whole pipeline on its share of the source. These steps give the same
+# Each worker runs the whole pipeline on its split of the source. These steps give the same
 # elements that way. Others do not: two workers make 20 elements of `take(10)`.
-_SHAREABLE = {
+_SPLITTABLE_OPS = {
     *("Const", "_Retval", "RangeDataset", "TensorDataset", "TensorSliceDataset"),
     *("MapDataset", "ParallelMapDatasetV2", "FilterDataset", "FlatMapDataset", "UnbatchDataset"),
     *("InterleaveDataset", "ParallelInterleaveDatasetV4", "ShuffleDatasetV3"),
@@ -25,7 +25,7 @@ _SHAREABLE = {
 
 
 @contextlib.contextmanager
-def embedded(workers: int) -> Iterator[str]:
+def local_service(workers: int) -> Iterator[str]:
     """Runs a dispatcher and workers that only this host can reach, and gives the address."""
     service = tf.data.experimental.service
     ports.bypass_proxy(["127.0.0.1"])
@@ -56,12 +56,12 @@ def check_source(dataset: tf.data.Dataset) -> None:
         raise InputError("a Reverb table cannot be the source of a snapshot. Record episodes first")
 
 
-def shareable(
-    dataset: tf.data.Dataset, folder: Path, heartbeat: Callable[[], None]
+def splittable(
+    dataset: tf.data.Dataset, folder: Path, check_timeout: Callable[[], None]
 ) -> tf.data.Dataset:
-    """Gives the same elements as a dataset that workers can split, through `folder` if need be."""
+    """Gives the dataset if workers can split it, or else a copy of it in TFRecord files."""
     steps, inner = _operations(dataset)
-    if steps <= _SHAREABLE and not any("PyFunc" in op for op in inner):
+    if steps <= _SPLITTABLE_OPS and not any("PyFunc" in op for op in inner):
         return dataset
     element_spec = dataset.element_spec
     leaf_specs = tf.nest.flatten(element_spec, expand_composites=True)
@@ -78,12 +78,12 @@ def shareable(
         ]
         return tf.nest.pack_sequence_as(element_spec, leaves, expand_composites=True)
 
-    paths = _stage(dataset.map(encode), folder, heartbeat)
+    paths = _stage(dataset.map(encode), folder, check_timeout)
     staged = tf.data.Dataset.from_tensor_slices(paths)
     return staged.flat_map(lambda path: tf.data.TFRecordDataset(path, "ZLIB")).map(decode)
 
 
-def _stage(records: tf.data.Dataset, folder: Path, heartbeat: Callable[[], None]) -> list[str]:
+def _stage(records: tf.data.Dataset, folder: Path, check_timeout: Callable[[], None]) -> list[str]:
     options = tf.io.TFRecordOptions("ZLIB", compression_level=1)
     remaining, paths, size = records.as_numpy_iterator(), list[str](), _STAGED_FILE_BYTES
     while size >= _STAGED_FILE_BYTES:
@@ -93,7 +93,7 @@ def _stage(records: tf.data.Dataset, folder: Path, heartbeat: Callable[[], None]
             while size < _STAGED_FILE_BYTES and (record := next(remaining, None)) is not None:
                 writer.write(record)
                 size += len(record)
-                heartbeat()
+                check_timeout()
     return paths
 
 

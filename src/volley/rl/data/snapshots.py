@@ -1,6 +1,5 @@
-"""Any finite `tf.data.Dataset`, saved by the workers of a tf.data service, and loaded whole."""
+"""Saves any finite `tf.data.Dataset` with the workers of a tf.data service, and loads it again."""
 
-import contextlib
 import json
 import math
 import re
@@ -10,6 +9,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import tensorflow as tf
@@ -23,7 +23,7 @@ from volley.rl.data import service
 FORMAT = 1
 
 _MANIFEST = "volley.json"
-_TRACES = ".tf-data-service"
+_SERVICE_FOLDER = ".tf-data-service"
 _WRITTEN = "snapshot"  # the dispatcher wants to make this folder itself
 # TensorFlow's names.
 _METADATA, _SPEC, _CHUNKS = "snapshot.metadata", "dataset_spec.pb", "chunks"
@@ -54,35 +54,39 @@ def save_snapshot(
     """
     if str(compression).upper() not in _COMPRESSIONS:
         raise unknown("compression", str(compression), _COMPRESSIONS)
+    compression = _COMPRESSIONS[str(compression).upper()]
     workers = parse_number("workers", str(workers), int, 1, 256)
     target = _folder(path)
     files.check_output(target, overwrite, is_folder=True)
-    kind = files.FolderKind("a snapshot", lambda each: (each / _METADATA).exists(), _is_saved)
+    kind = files.FolderKind(
+        "a snapshot", lambda each: (each / _METADATA).exists(), _is_snapshot_file
+    )
     kind.check_replaceable(target)
     service.check_source(dataset)
     if dispatcher is not None and (cause := _why_unreachable(dispatcher)):
         raise InputError(f"cannot reach the dispatcher at {dispatcher}: {cause}")
     deadline = time.monotonic() + (math.inf if timeout_seconds is None else timeout_seconds)
 
-    def heartbeat() -> None:
+    def check_timeout() -> None:
         if time.monotonic() > deadline:
             raise RunError(f"the snapshot was not whole after {timeout_seconds} s")
 
     with (
         files.creating_folder(target, overwrite, kind) as folder,
-        _workplace(folder, dispatcher) as work,
+        _work_folder(folder, dispatcher) as work,
     ):
         try:
-            dataset = service.shareable(dataset, work, heartbeat)
+            dataset = service.splittable(dataset, work, check_timeout)
         except tf.errors.OpError as error:
             raise RunError(f"the dataset failed: {error.message}") from error
         written = work / _WRITTEN
-        servers = contextlib.nullcontext(dispatcher) if dispatcher else service.embedded(workers)
-        with servers as address:
-            _write(dataset, written, address, _COMPRESSIONS[str(compression).upper()], heartbeat)
+        with nullcontext(dispatcher) if dispatcher else service.local_service(workers) as address:
+            _write(dataset, written, address, compression, check_timeout)
         for name in (_METADATA, _SPEC, _CHUNKS, _DONE):
             (written / name).rename(folder / name)
-        files.write_json(folder / _MANIFEST, {"format": FORMAT, "chunk_bytes": _sizes(folder)})
+        files.write_json(
+            folder / _MANIFEST, {"format": FORMAT, "chunk_bytes": _chunk_bytes(folder)}
+        )
 
 
 def load_snapshot(path: str | Path) -> tf.data.Dataset:
@@ -99,7 +103,7 @@ def load_snapshot(path: str | Path) -> tf.data.Dataset:
     return tf.data.Dataset.load(str(folder))
 
 
-def _is_saved(_: Path, path: Path) -> bool:
+def _is_snapshot_file(_: Path, path: Path) -> bool:
     names = (_MANIFEST, _METADATA, _SPEC, _CHUNKS, _DONE, _ERROR)
     return str(path) in names or bool(_CHUNK.fullmatch(str(path)) or _STREAM.fullmatch(str(path)))
 
@@ -110,10 +114,12 @@ def _folder(path: str | Path) -> Path:
     return files.typed_path(path)
 
 
-@contextlib.contextmanager
-def _workplace(folder: Path, dispatcher: str | None) -> Iterator[Path]:
+@contextmanager
+def _work_folder(folder: Path, dispatcher: str | None) -> Iterator[Path]:
     """Gives a folder for the service to work in, and empties it afterwards."""
-    work = folder.with_name(_TRACES) / secrets.token_hex(8) if dispatcher else folder / "work"
+    work = (
+        folder.with_name(_SERVICE_FOLDER) / secrets.token_hex(8) if dispatcher else folder / "work"
+    )
     work.mkdir(parents=True)
     try:
         yield work
@@ -130,23 +136,23 @@ def _write(
     folder: Path,
     address: str,
     compression: str | None,
-    heartbeat: Callable[[], None],
+    check_timeout: Callable[[], None],
 ) -> None:
-    refusals = []
+    errors = []
 
-    def ask() -> None:
+    def request() -> None:
         try:
             distributed_save(dataset, str(folder), address.removeprefix("grpc://"), compression)
         except Exception as error:
-            refusals.append(str(error))
+            errors.append(str(error))
 
     # In a thread, because TensorFlow would keep asking a silent server for an hour.
-    threading.Thread(target=ask, daemon=True).start()
+    threading.Thread(target=request, daemon=True).start()
     started = probed = time.monotonic()
     while not (folder / _DONE).exists():
-        if refusals or (folder / _ERROR).exists():
+        if errors or (folder / _ERROR).exists():
             raise RunError(
-                f"the snapshot failed: {''.join(refusals) or (folder / _ERROR).read_text()}"
+                f"the snapshot failed: {''.join(errors) or (folder / _ERROR).read_text()}"
             )
         if time.monotonic() > started + _START_SECONDS and not any(folder.glob("streams/*")):
             raise RunError(
@@ -157,7 +163,7 @@ def _write(
             if cause := _why_unreachable(address):
                 raise RunError(f"lost the dispatcher at {address}: {cause}")
             probed = time.monotonic()
-        heartbeat()
+        check_timeout()
         time.sleep(0.02)
 
 
@@ -172,7 +178,7 @@ def _why_unreachable(address: str) -> str | None:
     return None
 
 
-def _sizes(folder: Path) -> dict[str, int]:
+def _chunk_bytes(folder: Path) -> dict[str, int]:
     return {chunk.name: chunk.stat().st_size for chunk in sorted(folder.glob(f"{_CHUNKS}/*"))}
 
 
@@ -182,7 +188,7 @@ def _check_chunks(folder: Path) -> None:
         manifest = json.loads((folder / _MANIFEST).read_bytes())
         check_format(folder, manifest["format"], FORMAT)
         expected = dict(manifest["chunk_bytes"])
-    found = _sizes(folder)
+    found = _chunk_bytes(folder)
     for name in expected | found:
         if expected.get(name) != found.get(name):
             raise InputError(
