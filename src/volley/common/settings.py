@@ -72,7 +72,7 @@ def _nested_field(section: type, name: str, given: dict[str, Any], prefix: str) 
 
 
 def _text(key: str, value: Any) -> str:
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | dict):
         raise InputError(f"{key} takes one value, not a list")
     text = str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
     if "\0" in text or text != text.encode(errors="replace").decode():
