@@ -13,6 +13,7 @@ import tree
 
 from tests.support.agents import configure, make_agent
 from volley import data
+from volley.common.errors import InputError
 from volley.envs.factory import probe_spec
 from volley.launch.config import offline
 from volley.launch.config.configure import configure as configure_run
@@ -23,7 +24,7 @@ from volley.launch.report import study, variants
 from volley.launch.report.scoring import Rule
 from volley.launch.rundir import stored_runs
 from volley.launch.rundir.run_directory import RunDirectory, strip_header
-from volley.launch.sweep import checks, sweep_file
+from volley.launch.sweep import checks, setups, sweep_file
 from volley.rl.core import variables
 from volley.rl.storage import checkpoints
 
@@ -71,8 +72,8 @@ def test_a_published_run_of_0_2_0_and_new_seeds_beside_it_keep_its_settings(tmp_
     if agent != "bc":  # which would need a dataset
         shutil.copytree(RELEASED / "published" / agent, tmp_path / f"a/{flags['env']}/seed-1")
         document = {"envs": flags.pop("env"), "seeds": 2, "variants": {"a": flags}}
-        (tmp_path / "sweep.json").write_text(json.dumps(document))
-        _, new = checks.set_up(sweep_file.read(tmp_path / "sweep.json"), tmp_path).values()
+        (tmp_path / "study.json").write_text(json.dumps(document))
+        _, new = setups.set_up(sweep_file.read(tmp_path / "study.json"), tmp_path).values()
         assert_same_settings(stored, new.config.flat(), seed=2)
 
 
@@ -139,19 +140,34 @@ def test_a_sweep_of_format_1_runs_gains_a_seed_with_their_recipe(tmp_path):
     assert rates == {("ppo", 1e-3), ("added", configure("CartPole-v1").agent.learning_rate)}
 
 
-@pytest.mark.parametrize("env", ["pong", "CartPole-v1"])
-def test_a_sweep_from_before_averaging_keeps_its_recipe_in_every_environment(tmp_path, env):
-    stored = json.loads((DATA / "pong-config-format-1.json").read_text())
-    if env != "pong":
-        stored["env"] = {"name": env}
-        stored["agent"] |= {"normalize_values": True, "clip": 0.3, "uniform_kl_decay": 0}
-    (run := tmp_path / f"ppo/{env}/seed-1").mkdir(parents=True)
-    (run / "config.json").write_text(json.dumps(stored))
-    text = "envs: [pong, CartPole-v1]\nseeds: [1, 2]\nsettings: {frames: 8k}\nvariants: {ppo: {}}"
-    (tmp_path / "sweep.yaml").write_text(text)
-    runs = checks.check(sweep_file.read(tmp_path / "sweep.yaml"), tmp_path, runs_here=False)
-    agents = [run.setup.config.agent for run in runs]
+def set_up_sweep(folder, text):
+    (folder / "sweep.yaml").write_text(text)
+    return setups.set_up(sweep_file.read(folder / "sweep.yaml"), folder)
+
+
+def test_a_sweep_from_before_averaging_keeps_its_recipe_in_every_game(tmp_path):
+    (run := tmp_path / "ppo/pong/seed-1").mkdir(parents=True)
+    shutil.copy(DATA / "pong-config-format-1.json", run / "config.json")
+    runs = set_up_sweep(tmp_path, "{envs: [pong, boxing], seeds: 2, variants: {ppo: {}}}")
+    agents = [setup.config.agent for setup in runs.values()]
     assert {(a.learning_rate, a.discount, a.average_updates) for a in agents} == {(2e-3, 0.99, 1)}
+
+
+def test_a_variant_of_0_2_0_gains_no_environment_of_another_kind(tmp_path):
+    out = shutil.copytree(RELEASED / "sweep", tmp_path / "out")
+    text = (RELEASED / "sweep.yaml").read_text().replace("CartPole-v1", "CartPole-v1, pong")
+    with pytest.raises(InputError, match=r"ppo/pong/seed-1: an earlier release .* new name"):
+        set_up_sweep(out, text)
+
+
+@pytest.mark.parametrize("edit", [("[1]", "[2]"), ("CartPole-v1", "Acrobot-v1")])
+def test_runs_of_0_2_0_that_have_left_the_file_still_pass_their_settings_on(tmp_path, edit):
+    out = shutil.copytree(RELEASED / "sweep", tmp_path / "out")
+    for run, setup in set_up_sweep(
+        out, (RELEASED / "sweep.yaml").read_text().replace(*edit)
+    ).items():
+        stored = stored_config(f"sweep/{run.variant}/CartPole-v1/seed-1")
+        assert_same_settings(stored, setup.config.flat(), seed=run.seed, **{"env.name": run.env})
 
 
 def fingerprint(settings):

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import json
 import os
 import re
@@ -11,12 +12,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from volley.common import buckets
+from volley.common import buckets, run_files
 from volley.common.errors import InputError
 
-PARTIAL_SUFFIX = ".partial"
-LOCK = ".lock"
-
+_PARTIAL_SUFFIX = ".partial"
 _WRITER = secrets.token_hex(4)  # marks the partial outputs of this process and its forks
 
 
@@ -37,11 +36,11 @@ def typed_address(text: str) -> tuple[str, int] | None:
 
 @contextlib.contextmanager
 def locked(folder: Path, user: str) -> Iterator[None]:
-    """Makes the folder ours. The system frees the lock when this process ends, however."""
+    """Creates and locks a folder. The system frees the lock however this process ends."""
     buckets.check_mounted(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / LOCK).open("ab")
+        lock = (folder / run_files.LOCK).open("ab")
     except OSError as error:
         raise InputError(f"cannot use {folder}: {error.strerror}") from error
     with lock:
@@ -58,7 +57,12 @@ def locked(folder: Path, user: str) -> Iterator[None]:
 
 def replacing(path: Path) -> contextlib.AbstractContextManager[IO[bytes]]:
     """Gives a file that takes `path`'s place once it is whole and on disk."""
-    return _whole_file(path, path.with_name(f".{path.name}{PARTIAL_SUFFIX}"), overwrite=True)
+    return _whole_file(path, path.with_name(partial_name(path.name)), overwrite=True)
+
+
+def partial_name(name: str) -> str:
+    """Gives the name that `replacing` uses until the file is whole."""
+    return f".{name}{_PARTIAL_SUFFIX}"
 
 
 def check_output(path: Path, overwrite: bool, is_folder: bool = False) -> None:
@@ -139,7 +143,7 @@ def leaving_no_partial(output: Path | None) -> Iterator[None]:
         yield
     finally:
         with contextlib.suppress(OSError):
-            for path in output.parent.glob(f".*.{_WRITER}*{PARTIAL_SUFFIX}") if output else []:
+            for path in output.parent.glob(f".*.{_WRITER}*{_PARTIAL_SUFFIX}") if output else []:
                 (shutil.rmtree if path.is_dir() else Path.unlink)(path)
 
 
@@ -166,8 +170,17 @@ def rename_folder(old: Path, new: Path) -> None:
         old.rmdir()
 
 
+def set_aside(path: Path, suffix: str) -> Path:
+    """Renames a file or folder to another suffix, with a number if that name is taken."""
+    numbers = (f".{number}" if number > 1 else "" for number in itertools.count(1))
+    names = (path.with_suffix(number + suffix) for number in numbers)
+    free = next(name for name in names if not os.path.lexists(name))
+    (rename_folder if path.is_dir() else Path.rename)(path, free)
+    return free
+
+
 def _hidden_beside(path: Path) -> Path:
-    return path.with_name(f".{path.name[:50]}.{_WRITER}{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    return path.with_name(f".{path.name[:50]}.{_WRITER}{secrets.token_hex(4)}{_PARTIAL_SUFFIX}")
 
 
 def _taken(path: Path) -> InputError:

@@ -14,6 +14,7 @@ from volley.launch.config import config_files
 from volley.launch.config.resolve import resolve, resolve_resume
 from volley.launch.rundir.run_directory import config_document
 
+DATA = Path(__file__).parents[2] / "data"
 PLAIN = """\
 agent:
   name: impala
@@ -87,7 +88,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(
         ("#" * 300_000, "larger than 256 KiB"),
         ("[" * 100_000, "nested more than 8"),
         ('{"a":' * 50 + "1" + "}" * 50, "nested more than 8"),
-        ("a: &a {b: *a}", "nested more than 8"),
+        ("a: &a {b: *a}", "recursive"),
+        ("[a]: 1", "line 1: a key must be a plain name"),
+        ("<<: 1", "line 1: << takes"),
         (BOMB, "more than 5000 values"),
         ("format: 2", "has format 2"),
         ("env: CartPole-v1\nprotocol: sticky", "for Atari games"),
@@ -138,7 +141,7 @@ def test_a_new_protocol_or_preset_over_a_stored_config_takes_effect(read):
 @pytest.fixture(params=["run-format-1/config.json", "pong-config-format-1.json"])
 def older(request):
     """A config of `fast` PPO from before it had a motion loss, or before it averaged weights."""
-    return config_files.read(Path(__file__).parents[2] / "data" / request.param)
+    return config_files.read(DATA / request.param)
 
 
 def test_an_older_run_keeps_its_recipe(older):
@@ -148,21 +151,19 @@ def test_an_older_run_keeps_its_recipe(older):
     stored = {key: value for key, value in older.items() if key.startswith("agent.")}
     assert {key: settings[key] for key in stored} == stored
     agent = resolve(older, {"env": "breakout"}).agent
-    assert (agent.average_updates, agent.discount) == (1, 0.99)
+    assert (agent.average_updates, agent.learning_rate) == (1, older["agent.learning_rate"])
     for name in ("motion_forecast_weight", "least_advantage_spread"):
         assert getattr(agent, name) == older.get(f"agent.{name}", 0)
     assert agent.rate_decay_power == older.get("agent.rate_decay_power", 1)
 
 
 @pytest.mark.parametrize("change", [{"agent": "dqn"}, {"agent": "impala"}, {"preset": "published"}])
-def test_an_older_recipe_does_not_cling_to_another_agent_or_preset(older, change):
-    assert resolve(older, change).agent == resolve({"env": older["env.name"]}, change).agent
-
-
-def test_an_older_runs_choice_stays_one_when_it_has_become_the_default(older):
-    rate = resolve({}).agent.learning_rate
-    config = resolve(older | {"agent.learning_rate": rate}, {"preset": "published"})
-    assert config.agent.learning_rate == rate
+def test_an_older_recipe_does_not_cling_to_another_agent_or_preset(change):
+    older = config_files.read(DATA / "0.2.0/sweep/ppo/CartPole-v1/seed-1/config.json")
+    # Without what its sweep had set.
+    usual = resolve({"env": "CartPole-v1"}).flat()
+    older |= {f"agent.{k}": usual[f"agent.{k}"] for k in ("vector_units", "envs", "minibatch_size")}
+    assert resolve(older, change).agent == resolve({"env": "CartPole-v1"}, change).agent
 
 
 @pytest.mark.parametrize("change", [{"env": "pong"}, {"preset": "published"}, {"agent": "dqn"}])

@@ -11,6 +11,7 @@ import pytest
 from tests.support import slurm
 from tests.support.runs import TASKS, Run, is_gone, wait_for
 from volley.common.errors import InputError
+from volley.launch.rundir import sweep_folder
 from volley.launch.sweep import checks, sweep_file
 
 slow = pytest.mark.slow
@@ -66,6 +67,18 @@ def test_a_variant_that_lost_a_setting_gains_no_runs(tmp_path):
     assert len(check(tmp_path, "{envs: [CartPole-v1], seeds: 2, settings: {agent.clip: 1}}")) == 2
     with pytest.raises(InputError, match=r"(?s)seed-1: .*agent.clip: the run has 1.0"):
         check(tmp_path, "{envs: [CartPole-v1], seeds: 2}")
+
+
+@pytest.mark.parametrize("others", ["envs: [CartPole-v1], seeds: [2]", "envs: [Acrobot-v1]"])
+def test_new_runs_must_match_those_that_have_left_the_file(tmp_path, others):
+    (run,) = check(tmp_path, "{envs: [CartPole-v1], settings: {agent.clip: 1}}")
+    run.path.mkdir(parents=True)
+    run.setup.directory.write_config(dataclasses.asdict(run.setup.config))
+    run.setup.directory.next_generation()
+    sweep_folder.write(tmp_path / "out", [run.planned])
+    assert len(check(tmp_path, f"{{{others}, settings: {{agent.clip: 1}}}}")) == 1
+    with pytest.raises(InputError, match=r"(?s)seed-1: .*agent.clip: the run has 1.0"):
+        check(tmp_path, f"{{{others}}}")
 
 
 def test_a_new_sweep_leaves_a_users_plugins_folder_alone(volley):

@@ -53,6 +53,15 @@ def test_no_damage_goes_unnoticed(tmp_path_factory, data):
     np.testing.assert_array_equal(back.policy["w"], np.arange(50.0) + 7)
 
 
+def test_damage_that_hides_an_array_is_noticed(tmp_path):
+    checkpoints.write(tmp_path / "one.npz", checkpoint(7))
+    content = bytearray((tmp_path / "one.npz").read_bytes())
+    content[content.index(b"PK\1\2") + 32] = 255  # the length of the first entry's comment
+    (tmp_path / "one.npz").write_bytes(content)
+    with pytest.raises(DamagedError, match="arrays are missing"):
+        checkpoints.read(tmp_path / "one.npz")
+
+
 def test_a_damaged_checkpoint_falls_back_and_is_set_aside(tmp_path):
     manager = CheckpointManager(tmp_path, CheckpointConfig(), 0)
     manager.save(checkpoint(100))

@@ -19,8 +19,7 @@ from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.storage import checkpoints, saved_replay
 from volley.rl.storage.checkpoints import Checkpoint, CheckpointConfig, CheckpointManager
 from volley.rl.storage.counters import Counters, Ending
-from volley.rl.storage.record_files import events_name, read_games
-from volley.rl.storage.records import Records
+from volley.rl.storage.records import Records, read_games
 from volley.rl.tables.server import TableServer
 from volley.rl.tables.table_spec import TableSpec
 
@@ -114,7 +113,9 @@ def test_copies_alone_do_not_let_a_run_start_over(tmp_path):
         RunDirectory(run).check_resumable()
 
 
-@pytest.mark.parametrize("name", ["starts.json", "non_finite_batch.npz", "logs", events_name(0)])
+@pytest.mark.parametrize(
+    "name", ["starts.json", "non_finite_batch.npz", "logs", run_files.events(0)]
+)
 def test_a_new_run_refuses_a_folder_in_which_it_would_lose_a_file(tmp_path, name):
     (tmp_path / "tensorboard").mkdir()
     (tmp_path / "tensorboard/events.out.tfevents.1.mine.volley").write_text("mine")
@@ -247,11 +248,25 @@ def test_a_run_outlives_its_list_of_starts(tmp_path, text):
     assert checkpoints.read_newest(run, pytest.fail).counters.frames == 600
 
 
-def test_a_config_that_is_only_yaml_keeps_its_versions(tmp_path):
-    stored = json.loads((STORED / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(stored) + "\n# my note\n")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_that_an_editor_has_saved_keeps_its_versions(tmp_path, encoding):
+    text = (STORED / "config.json").read_text()
+    (tmp_path / "config.json").write_text(text, encoding)
+    assert RunDirectory(tmp_path).require_config() == RunDirectory(STORED).require_config()
     RunDirectory(tmp_path).write_config({})
-    assert json.loads((tmp_path / "config.json").read_text())["versions"] == stored["versions"]
+    assert (
+        RunDirectory(tmp_path).document("config.json")["versions"] == json.loads(text)["versions"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [('{"format": 1}\n# my note', "line 2"), ('{"format": 1, "seed": [1]}', r"seed is \[1\]")],
+)
+def test_a_config_that_was_edited_wrongly_is_refused_with_the_place(tmp_path, text, message):
+    (tmp_path / "config.json").write_text(text)
+    with pytest.raises(InputError, match=f"config.json is damaged .*{message}"):
+        RunDirectory(tmp_path).stored_config()
 
 
 def test_only_the_runs_own_replay_is_resumed_from_pruned_and_dropped(tmp_path):

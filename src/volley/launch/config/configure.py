@@ -1,6 +1,7 @@
 """Finds the settings of a run, from what the user gave, the cluster and the run's directory."""
 
 import dataclasses
+import math
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -8,13 +9,14 @@ from pathlib import Path
 
 from volley.common import buckets, extras, plugins, settings
 from volley.common.errors import InputError
-from volley.launch.config import budget, config_files, init_from
+from volley.launch.config import config_files, init_from
 from volley.launch.config.cluster import Cluster
 from volley.launch.config.resolve import Layer, merged, resolve, resolve_resume
 from volley.launch.config.run_config import ActorsConfig, DatasetConfig, RunConfig
 from volley.launch.rundir import plugin_copies
 from volley.launch.rundir.run_directory import RunDirectory
 from volley.launch.system import runtime
+from volley.rl.storage import checkpoints
 
 _SOURCES = ("init_from", "dataset", "dataset.path")
 _EVALUATIONS = 10  # for a cluster that has an evaluator, unless the settings say otherwise
@@ -22,10 +24,12 @@ _EVALUATIONS = 10  # for a cluster that has an evaluator, unless the settings sa
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
+    """A run's resolved settings, and where they came from."""
+
     directory: RunDirectory
     layers: Sequence[Layer]
-    stored: Layer | None
-    before: RunConfig  # what the run has had so far
+    stored: Layer | None  # None for a new run
+    before: RunConfig  # the stored settings, or `config` for a new run
     config: RunConfig
     cluster: Cluster | None
 
@@ -47,23 +51,23 @@ def configure(
     runs = (is_for_job and cluster and cluster.vertex.job_dir) or "runs"
     with runtime.output_to_stderr():  # a plug-in may print
         stored = RunDirectory(locate(run_dir)).stored_config() if run_dir else None
-        given = layers if stored else [_datasets_defaults(layers), *layers]
+        given = layers if stored else [_dataset_defaults(layers), *layers]
         defaults = {} if stored else {**init_from.defaults(given), **(defaults or {})}
-        run_dir = run_dir or f"{runs}/{_fresh_name(resolve(*given, defaults=defaults))}"
+        run_dir = run_dir or f"{runs}/{_new_run_name(resolve(*given, defaults=defaults))}"
         directory = RunDirectory(locate(run_dir))
         if stored:
             directory.check_resumable()
             plugin_copies.use(directory.path)
             before, config = resolve_resume(stored, *layers)
         elif is_named and cluster and buckets.is_out_of_sight(directory.path):
-            config, cluster = _resolve_unseen(given, defaults, cluster)
+            config, cluster = _resolve_without_directory(given, defaults, cluster)
             before = config
         else:
             directory.check_unused()
             before = config = resolve(*given, defaults=defaults)
     if config.agent.needs_dataset and not config.dataset.path:
         raise InputError(f"{config.agent.name} learns from recorded games, so it needs --dataset")
-    if _sees(config.dataset.path):
+    if _can_read(config.dataset.path):
         from volley.launch.config import offline
 
         config = offline.fit(config, not cluster and config.launcher.name in ("local", "inline"))
@@ -74,7 +78,7 @@ def configure(
             )
         before = before if stored else config
     if stored:
-        budget.check_not_passed(directory.path, before, config)
+        _check_end_not_passed(directory.path, before, config)
     if cluster:
         cluster = cluster.with_count("learner", config.learner.count)
         cluster = cluster.with_count("actor", config.actors.count or cluster.actor.size)
@@ -87,7 +91,7 @@ def _located(layer: Layer, locate: Callable[[str], str | Path]) -> Layer:
     return {**layer, **{key: str(locate(source)) for key, source in sources.items() if source}}
 
 
-def _sees(dataset: str | None) -> bool:
+def _can_read(dataset: str | None) -> bool:
     """A dataset in a bucket that only a job's machines mount is left to their chief."""
     if not dataset or buckets.is_out_of_sight(Path(dataset)):
         return False
@@ -100,12 +104,39 @@ def _has_other_epochs(before: RunConfig, after: RunConfig) -> bool:
     return bool(old and new and before.frames * new != after.frames * old)
 
 
-def _datasets_defaults(layers: Sequence[Layer]) -> Layer:
+def _check_end_not_passed(run: Path, before: RunConfig, after: RunConfig) -> None:
+    """A resume may not move the end to a point already passed: reports would misread the run."""
+    lowers_budget = after.frames < before.frames
+    lowers_score = _stop_score(after) < _stop_score(before)
+    # The learner gives the warnings.
+    checkpoint = (lowers_budget or lowers_score) and checkpoints.read_newest(run, lambda _: None)
+    if not checkpoint:
+        return
+    counters = checkpoint.counters
+    if lowers_budget and counters.frames > after.frames:
+        epochs = f" (dataset.epochs={after.dataset.epochs})" if after.dataset.epochs else ""
+        raise InputError(
+            f"the run in {run} has trained for {counters.frames:,} frames, so its budget cannot "
+            f"drop from {before.frames:,} to {after.frames:,}{epochs}. To score it at that point, "
+            "use volley report --frames"
+        )
+    if lowers_score and counters.reached(after.stop_at_score):
+        raise InputError(
+            f"the run in {run} already averages {counters.mean_score:g}, so it cannot stop at "
+            f"{after.stop_at_score:g}. To find when it got there, use volley report --goal"
+        )
+
+
+def _stop_score(config: RunConfig) -> float:
+    return math.inf if config.stop_at_score is None else config.stop_at_score
+
+
+def _dataset_defaults(layers: Sequence[Layer]) -> Layer:
     given = merged(layers)
     dataset = settings.parse(DatasetConfig, "path", given.get("dataset.path"), "dataset.")
     if not dataset:
         return {}
-    if not _sees(dataset):
+    if not _can_read(dataset):
         if "env.name" not in given:
             raise InputError(
                 f"this machine cannot see {dataset}, so name its environment with --env"
@@ -116,7 +147,7 @@ def _datasets_defaults(layers: Sequence[Layer]) -> Layer:
     return {"agent": "bc"} | offline.recorded_env(offline.parts_of(dataset), given.get("env.name"))
 
 
-def _resolve_unseen(
+def _resolve_without_directory(
     layers: Sequence[Layer], defaults: Layer, cluster: Cluster
 ) -> tuple[RunConfig, Cluster]:
     """The chief may find a stored config, so the default agent must not limit the actors."""
@@ -139,7 +170,7 @@ def _with_evaluator(config: RunConfig) -> RunConfig:
     return dataclasses.replace(config, evaluator=evaluator)
 
 
-def _fresh_name(config: RunConfig) -> str:
+def _new_run_name(config: RunConfig) -> str:
     agent, env = map(plugins.short_name, (config.agent.name, config.env.name))
     stem = f"{agent}-{env.replace('/', '-')}-{time.strftime('%Y%m%d-%H%M%S')}"
     return f"{stem}-{secrets.token_hex(2)}"

@@ -20,7 +20,7 @@ from volley.rl.storage import checkpoints
 from volley.rl.storage.checkpoints import Checkpoint
 
 # The settings that give weights their shapes or their meaning.
-_OF_WEIGHTS = (
+_WEIGHT_SETTINGS = (
     *(f"agent.{field.name}" for field in dataclasses.fields(EncoderConfig)),
     "agent.last_action_and_reward",
     "agent.lstm_skip_connection",
@@ -37,7 +37,7 @@ _OF_WEIGHTS = (
     "env.largest_bound",
 )
 # These too, but from another agent they would replace the algorithm that the user asked for.
-_OF_ALGORITHM = (
+_ALGORITHM_SETTINGS = (
     "agent.lstm_units",
     "agent.dueling",
     "agent.head",
@@ -51,8 +51,8 @@ _DEPENDS_ON = {
     "optimizer": ("agent.name", "agent.optimizer"),
     "log_temperature": ("agent.temperature", "agent.tune_temperature"),
 }
-# Negated, they have a `Normalizer` and a `RewardScale` test what they hold against the next data.
-_OF_ENVIRONMENT = re.compile(r".*normalizers/\d+/count|reward_scale/unit")
+# A negative value here makes a `Normalizer` or `RewardScale` check its statistics on the next data.
+_ENV_STATISTICS = re.compile(r".*normalizers/\d+/count|reward_scale/unit")
 
 
 def defaults(layers: Sequence[Layer]) -> dict[str, Any]:
@@ -65,7 +65,12 @@ def defaults(layers: Sequence[Layer]) -> dict[str, Any]:
     theirs = _settings_of(source)
     agent = theirs.get("agent.name")
     is_same_agent = merged(layers).get("agent.name", agent) == agent
-    keys = ("agent.name", "env.name", *_OF_WEIGHTS, *(_OF_ALGORITHM if is_same_agent else ()))
+    keys = (
+        "agent.name",
+        "env.name",
+        *_WEIGHT_SETTINGS,
+        *(_ALGORITHM_SETTINGS if is_same_agent else ()),
+    )
     return _NO_RANDOM_PLAY | {key: theirs[key] for key in keys if key in theirs}
 
 
@@ -75,7 +80,7 @@ def describe_settings(config: RunConfig) -> str | None:
     usual = resolve({key: ours[key] for key in ("agent.name", "env.name", "preset")}).flat()
     taken = [
         f"{key}={ours[key]}"
-        for key in (*_OF_WEIGHTS, *_OF_ALGORITHM)
+        for key in (*_WEIGHT_SETTINGS, *_ALGORITHM_SETTINGS)
         if key in ours and key in theirs and usual[key] != ours[key] == theirs[key]
     ]
     return f"As in {config.init_from}: {', '.join(taken)}." if taken else None
@@ -111,7 +116,7 @@ def load(agent: Agent, config: RunConfig) -> str:
         optimizer.steps.assign(min(optimizer.steps.numpy(), 1))
     if ours["env.name"] != theirs.get("env.name"):
         for name, variable in (agent.policy | agent.state).items():
-            if _OF_ENVIRONMENT.fullmatch(name):
+            if _ENV_STATISTICS.fullmatch(name):
                 variable.assign(-abs(variable.numpy()))
     source = f"{config.init_from} at {checkpoint.counters.frames:,} frames"
     lists = {

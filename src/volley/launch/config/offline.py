@@ -9,7 +9,7 @@ from typing import Any
 from volley.common import plugins
 from volley.common.errors import InputError
 from volley.envs.base import EnvSpec
-from volley.envs.config import PROTOCOLS, EnvConfig
+from volley.envs.config import PROTOCOLS
 from volley.launch.config.older_configs import ADDED_SETTINGS
 from volley.launch.config.run_config import RunConfig
 from volley.rl.data import checks
@@ -40,8 +40,7 @@ def recorded_env(parts: Sequence[Part], named: str | None) -> dict[str, Any]:
     # Without what the protocol implies, so that another protocol can be chosen.
     implied = PROTOCOLS.get(str(header.env.get("protocol")), {}).items()
     env = header.env | {"name": named or name}
-    keys = [f"env.{field.name}" for field in dataclasses.fields(EnvConfig)]
-    added = {key: ADDED_SETTINGS[key] for key in keys if key in ADDED_SETTINGS}
+    added = {key: value for key, value in ADDED_SETTINGS.items() if key.startswith("env.")}
     return added | {f"env.{k}": value for k, value in env.items() if (k, value) not in implied}
 
 

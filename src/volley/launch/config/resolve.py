@@ -1,7 +1,6 @@
 """Turns layers of settings (a stored run, a file, flags) into one checked config."""
 
 import dataclasses
-import typing
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from volley.common import files, plugins, settings
 from volley.common.errors import InputError, unknown
 from volley.envs.config import GAMES, PROTOCOLS, AtariConfig, EnvConfig, identify
 from volley.launch.config import presets
-from volley.launch.config.older_configs import ADDED_SETTINGS, former_recipe
+from volley.launch.config.older_configs import ADDED_SETTINGS
 from volley.launch.config.run_config import DatasetConfig, RunConfig
 from volley.launch.rundir.run_directory import strip_header
 
@@ -27,7 +26,7 @@ _SHORTHANDS = {
 _DEFAULTS = {"agent.name": "ppo", "env.name": "pong", "preset": "fast"}
 # These choose the defaults of all the others.
 _SELECTORS = (*_DEFAULTS, "env.protocol")
-_RECIPE = ("agent.", "env.")
+RECIPE_SECTIONS = ("agent.", "env.")
 # Budget, stop score, placement, logging and where the data lies.
 _FREE_ON_RESUME = (
     "frames",
@@ -43,25 +42,30 @@ _FREE_ON_RESUME = (
     "launcher.",
     "dataset.",
 )
+_SECTIONS: dict[str, Any] = {
+    field.name: field.type
+    for field in dataclasses.fields(RunConfig)
+    if dataclasses.is_dataclass(field.type)
+}
 
 
 def resolve(*layers: Layer, defaults: Layer | None = None) -> RunConfig:
     """Applies the layers in order, over the defaults of the preset and the protocol.
 
     Args:
-        defaults: Further ones, of which those count that the agent and the environment have.
+        defaults: These replace the preset's. Any that the agent or environment lacks is ignored.
     """
     defaults = defaults or {}
     values: dict[str, Any] = {key: defaults.get(key, name) for key, name in _DEFAULTS.items()}
-    former: Layer = {}
+    added: Layer = {}
     stored: RunConfig | None = None
     for layer in layers:
-        if "format" in layer:  # a config.json, which says everything
+        if "format" in layer:  # a stored config, which gives every setting
             if stored and stored.init_from:  # a resume, and the source had changed its defaults
-                defaults = {k: v for k, v in stored.flat().items() if k.startswith(_RECIPE)}
+                defaults = {k: v for k, v in stored.flat().items() if k.startswith(RECIPE_SECTIONS)}
             stored = _build(_DEFAULTS | _normalize(strip_header(layer)), ADDED_SETTINGS)
-            former = former_recipe(layer, stored.flat())
-            values = _chosen(stored, former)
+            added = {key: value for key, value in ADDED_SETTINGS.items() if key not in layer}
+            values = _without_defaults(stored, added)
             continue
         layer = _normalize(layer)
         if "env.name" in layer and layer["env.name"] not in GAMES:
@@ -74,7 +78,7 @@ def resolve(*layers: Layer, defaults: Layer | None = None) -> RunConfig:
     # Another algorithm or preset brings its own defaults.
     recipe = values["agent.name"], values["preset"]
     is_same_recipe = stored and recipe == (stored.agent.name, stored.preset)
-    return _build(values, {**former, **defaults} if is_same_recipe else defaults)
+    return _build(values, {**added, **defaults} if is_same_recipe else defaults)
 
 
 def resolve_resume(stored: Layer, *layers: Layer) -> tuple[RunConfig, RunConfig]:
@@ -99,12 +103,12 @@ def differences(run: RunConfig, given: RunConfig) -> list[str]:
 
 
 def portable(layer: Layer) -> dict[str, Any]:
-    """Gives a layer that means the same in any folder."""
+    """Expands a layer's shorthands, and makes its paths absolute."""
     return dict(layer) if "format" in layer else _normalize(layer)
 
 
 def merged(layers: Sequence[Layer]) -> dict[str, Any]:
-    """Gives what the layers say, unchecked and without defaults."""
+    """Merges the layers, unchecked and without defaults."""
     return {key: value for layer in layers for key, value in portable(layer).items()}
 
 
@@ -115,18 +119,18 @@ def check_env_only(*layers: Layer) -> None:
                 raise InputError(f"only env.* settings apply here, not {key}")
 
 
-def _chosen(config: RunConfig, former: Layer) -> dict[str, Any]:
+def _without_defaults(config: RunConfig, added: Layer) -> dict[str, Any]:
     """Leaves out defaults, so that a later `--protocol` or `--preset` still takes effect."""
     values = config.flat()
     selectors = {key: values[key] for key in _SELECTORS if key in values}
-    defaults = _build(selectors, former).flat()
+    defaults = _build(selectors, added).flat()
     return selectors | {key: value for key, value in values.items() if value != defaults[key]}
 
 
 def _normalize(layer: Layer) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in layer.items():
-        if key in _sections() and value in ("", None):  # a heading with nothing under it
+        if key in _SECTIONS and value in ("", None):  # a heading with nothing under it
             continue
         key = _SHORTHANDS.get(key, key)
         if key in values:
@@ -151,12 +155,16 @@ def _normalize(layer: Layer) -> dict[str, Any]:
 def _build(values: Layer, defaults: Layer) -> RunConfig:
     """`defaults` replace the preset's, for those settings that this agent and environment have."""
     agent = agent_class(values["agent.name"])
-    sections = _sections() | {"agent": agent.Config, "env": AtariConfig}
+    sections = _SECTIONS | {"agent": agent.Config, "env": AtariConfig}
     is_atari = values["env.name"] in GAMES
     recipe = presets.recipe(agent, values["preset"], is_atari)
     applicable = _keys(sections | {"env": AtariConfig if is_atari else EnvConfig})
     values = recipe | {k: v for k, v in defaults.items() if k in applicable} | dict(values)
-    _refuse_unknown_keys(values, _keys(sections))
+    known = _keys(sections)
+    for key in values:
+        if key not in known:
+            same_ending = [each for each in known if each.endswith("." + key.split(".")[-1])]
+            raise unknown("setting", key, same_ending or [*known, *_SHORTHANDS])
     built: dict[str, Any] = {
         name: settings.build(section, _section(values, name), f"{name}.")
         for name, section in sections.items()
@@ -179,18 +187,6 @@ def _build_env(values: dict[str, Any]) -> EnvConfig:
 def _keys(sections: Mapping[str, type]) -> list[str]:
     keys = [name for name in _fields(RunConfig) if name not in sections]
     return keys + [f"{name}.{key}" for name, kind in sections.items() for key in _fields(kind)]
-
-
-def _refuse_unknown_keys(values: Layer, known: Sequence[str]) -> None:
-    for key in values:
-        if key not in known:
-            same_ending = [each for each in known if each.endswith("." + key.split(".")[-1])]
-            raise unknown("setting", key, same_ending or [*known, *_SHORTHANDS])
-
-
-def _sections() -> dict[str, Any]:
-    hints = typing.get_type_hints(RunConfig)
-    return {name: kind for name, kind in hints.items() if dataclasses.is_dataclass(kind)}
 
 
 def _fields(section: type) -> list[str]:

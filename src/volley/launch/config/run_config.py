@@ -6,6 +6,7 @@ from typing import Any, Literal
 from volley.common.errors import InputError
 from volley.common.settings import setting
 from volley.envs.config import EnvConfig
+from volley.launch.rundir.run_directory import flatten
 from volley.rl.core.agent import AgentConfig
 from volley.rl.core.experience import Windows
 from volley.rl.distributed.devices import DeviceChoice, PrecisionChoice
@@ -88,7 +89,7 @@ class RunConfig:
         if self.dataset.path and not isinstance(self.agent.experience, Windows):
             raise InputError(
                 f"{self.agent.name} learns only from its own play. --dataset is for agents with a "
-                "replay, such as bc, dqn and sac"
+                "replay buffer, such as bc, dqn and sac"
             )
         if self.dataset.path and self.stop_at_score is not None:
             raise InputError("--stop_at_score counts training games, and --dataset plays none")
@@ -99,10 +100,4 @@ class RunConfig:
 
     def flat(self) -> dict[str, Any]:
         """Gives every setting by the key that `--set` takes."""
-        values = {}
-        for name, value in dataclasses.asdict(self).items():
-            if isinstance(value, dict):
-                values.update({f"{name}.{key}": each for key, each in value.items()})
-            else:
-                values[name] = value
-        return values
+        return flatten(dataclasses.asdict(self))

@@ -28,14 +28,14 @@ def check_rounds(config: RunConfig, spec: EnvSpec) -> None:
 
 
 def check_replay(config: RunConfig, agent: Agent, hosts: int = 1) -> None:
-    """Checks this host's part of a replay that `hosts` share equally."""
+    """Checks this host's part of a replay buffer that `hosts` share equally."""
     free_bytes = allowed_bytes() - needed_bytes(config, agent.spec, 0)
     steps, own_bytes = _replay_steps(config, agent), replay_bytes(config, agent) / hosts
     if steps and own_bytes > free_bytes:
         fitting_steps = int(steps * max(free_bytes, 0) / own_bytes) // 1000 * 1000
         raise InputError(
-            f"a replay of {steps:,} steps needs about {own_bytes / 1e9:.1f} GB, and this "
-            f"run may use {allowed_bytes() / 1e9:.1f} GB in all. "
+            f"a replay buffer of {steps:,} steps needs about {own_bytes / 1e9:.1f} GB, and "
+            f"this run may use {allowed_bytes() / 1e9:.1f} GB in all. "
             f"agent.replay_steps={fitting_steps} would fit"
         )
 

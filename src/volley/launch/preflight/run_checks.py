@@ -23,7 +23,7 @@ from volley.rl.distributed.devices import check_gpus_suffice, choose_device
 from volley.rl.learning import dry_run
 from volley.rl.storage import checkpoints
 
-_AGENTS_PARTS = ("agent.name", "agent.network")
+_PLUGIN_SETTINGS = ("agent.name", "agent.network")
 
 
 class Findings(NamedTuple):
@@ -36,7 +36,7 @@ def check(
 ) -> Findings:
     """Runs on the chief learner's host. Roles on other hosts check their own devices.
 
-    A launcher that will fork must not run TensorFlow, so it has a child do the work.
+    A launcher that will fork must not run TensorFlow, so it has a child process do the work.
     """
     if in_this_process:
         if config.learner.count > 1:
@@ -110,14 +110,14 @@ def check_beyond_devices(config: RunConfig, resumed: Path | None, is_one_host: b
     # The learner gives the warnings.
     checkpoint = resumed and checkpoints.read_newest(resumed, warn=lambda _: None)
     weights = checkpoint.policy if checkpoint else init_from.weights(config)
-    has_plugin = any(plugins.is_plugin(str(config.flat().get(key))) for key in _AGENTS_PARTS)
+    has_plugin = any(plugins.is_plugin(str(config.flat().get(key))) for key in _PLUGIN_SETTINGS)
     has_replay = isinstance(config.agent.experience, Windows)
     if weights or has_plugin or has_replay:  # otherwise it would only slow the start
         source = str(resumed) if checkpoint else f"--init_from={config.init_from}"
         with tf.device("CPU"):  # a GPU might first compile its kernels
             agent = try_agent(config, spec, weights, source)
             if has_plugin:
-                with trying(f"rehearsing {config.agent.name}"):
+                with trying(f"a trial update of {config.agent.name}"):
                     dry_run.rehearse(agent)
             if has_replay:
                 memory_budget.check_replay(

@@ -13,8 +13,6 @@ from volley.common.errors import check_format, parsing
 
 FORMAT = 1
 
-_INDEX = "index.json"
-
 # By module: the path of its "original", and its code as "base64".
 Sources = Mapping[str, Mapping[str, str]]
 
@@ -44,7 +42,7 @@ def write(run: Path, sources: Sources) -> None:
         copy.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(copy) as file:
             file.write(base64.b64decode(source["base64"]))
-    files.write_json(run / run_files.PLUGINS / _INDEX, {"format": FORMAT, "originals": originals})
+    files.write_json(run / run_files.PLUGIN_INDEX, {"format": FORMAT, "originals": originals})
 
 
 @contextlib.contextmanager
@@ -71,7 +69,7 @@ def _copy(run: Path, module: str, original: str | Path) -> Path:
 
 
 def _originals(run: Path) -> dict[str, str]:
-    path = run / run_files.PLUGINS / _INDEX
+    path = run / run_files.PLUGIN_INDEX
     if not path.exists():
         return {}
     with parsing(path):

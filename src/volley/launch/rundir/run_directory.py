@@ -1,8 +1,13 @@
-"""A run's folder: its lock, its config and its list of roles. The learner writes the rest."""
+"""Reads a run's files, also while it trains, and writes those that are the launcher's.
+
+The learner writes the rest, through `volley.rl.storage`. Nothing here imports TensorFlow.
+"""
 
 import contextlib
 import functools
 import importlib.metadata
+import itertools
+import json
 import math
 import os
 import platform
@@ -14,11 +19,9 @@ from pathlib import Path
 from typing import Any
 
 from volley.common import buckets, files, run_files
-from volley.common.errors import InputError, check_format
-from volley.launch.config import config_files
+from volley.common.errors import InputError, check_format, parsing
 from volley.launch.system.display import say
-from volley.rl.storage import checkpoint_files, record_files, saved_replay, starts
-from volley.rl.storage.aside import DAMAGED, set_aside
+from volley.rl.storage import checkpoints, records, saved_replay, starts
 
 FORMAT = 1
 
@@ -36,16 +39,21 @@ _OVERWRITTEN = (
     run_files.ROLES,
 )
 # Cloud Storage FUSE may show a file as it was a minute ago, and roles.json changes every 4 s.
-_SILENCE_SECONDS = 75.0
+_HEARTBEAT_SECONDS = 75.0
 _PROVENANCE = ("versions", "git_commit")
 _PACKAGES = ("volley-rl", "tensorflow", "dm-reverb", "ale-py", "gymnasium", "numpy")
-
-
-def strip_header(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Gives the settings alone of a flattened `config.json`."""
-    check_format("the config", stored["format"], FORMAT)
-    header = ("format", *_PROVENANCE)
-    return {key: value for key, value in stored.items() if key.split(".")[0] not in header}
+_TAIL_BYTES = 65_536
+_NUMBER, _ABSENT = int | float, type(None)
+# The types of the fields that readers rely on.
+_SUMMARY = dict.fromkeys(("frames", "episodes", "wall_seconds"), _NUMBER) | dict.fromkeys(
+    ("steps", "learner_steps", "frames_per_second", "mean_score"), _NUMBER | _ABSENT
+)
+_ROLE = {
+    "role": str,
+    "index": int,
+    "pid": int | _ABSENT,
+    "silent_seconds": _NUMBER | _ABSENT,
+}
 
 
 class RunDirectory:
@@ -56,10 +64,12 @@ class RunDirectory:
         """Gives the run's settings, flattened, or None if this is no run."""
         if not (self.path / run_files.CONFIG).is_file():
             return None
-        stored = config_files.read(self.path / run_files.CONFIG)
-        if "format" not in stored:
-            fault = "was not written by Volley" if stored else "is empty"
-            raise InputError(f"{self.path / run_files.CONFIG} {fault}")
+        document = self.document(run_files.CONFIG)
+        if not (isinstance(document, dict) and "format" in document):
+            raise InputError(f"{self.path / run_files.CONFIG} was not written by Volley")
+        stored = flatten(document)
+        with parsing(self.path / run_files.CONFIG):
+            check_fields(stored, dict.fromkeys(stored, str | _NUMBER | _ABSENT))
         return stored
 
     def require_config(self) -> dict[str, Any]:
@@ -68,11 +78,54 @@ class RunDirectory:
             raise InputError(f"{self.path} is not a run directory: it has no {run_files.CONFIG}")
         return stored
 
+    def document(self, name: str) -> Any:
+        """Gives a JSON file's content, or None if there is none."""
+        try:
+            data = (self.path / name).read_bytes()
+        except FileNotFoundError:
+            return None
+        with parsing(self.path / name):
+            document = json.loads(data)
+            if name == run_files.SUMMARY:
+                check_fields(document, _SUMMARY)
+            for role in document if name == run_files.ROLES else []:
+                check_fields(role, _ROLE)
+        return document
+
+    def written_at(self, name: str) -> float | None:
+        try:
+            return (self.path / name).stat().st_mtime
+        except FileNotFoundError:
+            return None
+
+    def last_lines(self, name: str) -> list[bytes]:
+        try:
+            with (self.path / name).open("rb") as file:
+                start = file.seek(max(file.seek(0, 2) - _TAIL_BYTES, 0))
+                # The first line may be cut by us, and the last may be half written.
+                return file.read().split(b"\n")[bool(start) : -1]
+        except FileNotFoundError:
+            return []
+
+    def recent_metrics(self, most_lines: int) -> list[dict[str, float]]:
+        lines = reversed(self.last_lines(run_files.METRICS))
+        newest_first = records.read_metrics(self.path / run_files.METRICS, lines)
+        return list(itertools.islice(newest_first, most_lines))[::-1]
+
+    def checkpoint_frames(self) -> int | None:
+        """Gives the frames of the newest checkpoint whose header can be read."""
+        return max((s.frames for s in checkpoints.own(self.path) if s.header), default=None)
+
+    def games(self, name: str) -> Iterator[records.GameRow]:
+        """Yields the frames, wall seconds and score of each whole row of a table of games."""
+        if (self.path / name).exists():
+            yield from records.read_games(self.path / name)
+
     def check_unused(self) -> None:
         in_the_way = [
             n for n in (run_files.LOGS, run_files.TENSORBOARD) if not (self.path / n).is_dir()
         ]
-        for name in (*_OVERWRITTEN, *in_the_way, *record_files.events_names(self.path)):
+        for name in (*_OVERWRITTEN, *in_the_way, *records.events_files(self.path)):
             if os.path.lexists(self.path / name):
                 raise InputError(
                     f"{self.path} holds {name} but no {run_files.CONFIG}, "
@@ -81,7 +134,7 @@ class RunDirectory:
 
     def check_resumable(self) -> None:
         """A run that has lost its checkpoints would start over, and its records with it."""
-        if checkpoint_files.own(self.path):
+        if checkpoints.own(self.path):
             return
         games = self.path / run_files.EPISODES
         has_games = games.exists() and games.read_bytes().count(b"\n") > 1
@@ -95,7 +148,7 @@ class RunDirectory:
     def locked(self, expected_config: Mapping[str, Any] | None) -> Iterator[None]:
         with files.locked(self.path, "run"):
             if buckets.holds(self.path):
-                self._await_silence()
+                self._wait_for_other_hosts()
             if self.stored_config() != expected_config:
                 raise InputError(f"another run has just written to {self.path}")
             (self.path / run_files.LOGS).mkdir(exist_ok=True)
@@ -104,11 +157,11 @@ class RunDirectory:
             finally:
                 (self.path / run_files.ROLES).unlink(missing_ok=True)
 
-    def _await_silence(self) -> None:
+    def _wait_for_other_hosts(self) -> None:
         """A lock in a bucket holds on one host at most. A run on another shows in roles.json."""
         with contextlib.suppress(FileNotFoundError):
             written_at = (self.path / run_files.ROLES).stat().st_mtime
-            seconds = min(written_at + _SILENCE_SECONDS - time.time(), _SILENCE_SECONDS)
+            seconds = min(written_at + _HEARTBEAT_SECONDS - time.time(), _HEARTBEAT_SECONDS)
             if seconds > 0:
                 say(f"Watching {self.path} for {seconds:.0f} s, in case another host writes to it.")
             for _ in range(math.ceil(seconds)):
@@ -118,14 +171,8 @@ class RunDirectory:
 
     def write_config(self, settings: Mapping[str, Any]) -> None:
         """The versions and the commit stay those that the run began with."""
-        first = self.stored_config() or {}
-        kept = {"git_commit": first["git_commit"]} if "git_commit" in first else {}
-        versions = {
-            key.removeprefix("versions."): version
-            for key, version in first.items()
-            if key.startswith("versions.")
-        }
-        kept |= {"versions": versions} if versions else {}
+        first = self.document(run_files.CONFIG) or {}
+        kept = {key: first[key] for key in _PROVENANCE if key in first}
         files.write_json(self.path / run_files.CONFIG, config_document(settings) | kept)
 
     def write_roles(self, roles: list[dict[str, Any]]) -> None:
@@ -133,15 +180,16 @@ class RunDirectory:
 
     @functools.cached_property
     def run_id(self) -> str:
-        """It stays over resumes, because checkpoints and a saved replay's tables bear it."""
-        stored = checkpoint_files.run_id(self.path) or saved_replay.run_id_of(self.path)
+        """It is kept over resumes, because checkpoints and a saved replay buffer hold it."""
+        stored = checkpoints.run_id_of(self.path) or saved_replay.run_id_of(self.path)
         return stored or secrets.token_hex(8)
 
     def next_generation(self) -> int:
         """Numbers a start of the learner. No number comes twice, even from the same checkpoint."""
         path, earlier = self.path / run_files.STARTS, starts.read(self.path)
         if earlier is None:
-            say(f"Warning: {path} is damaged, and is now {set_aside(path, DAMAGED).name}.")
+            renamed = files.set_aside(path, run_files.DAMAGED)
+            say(f"Warning: {path} is damaged, and is now {renamed.name}.")
             earlier = []
         generation = 1 + max([-1, *(s["generation"] for s in earlier), *self._recorded_starts()])
         start = {"generation": generation, "time": time.strftime("%Y-%m-%dT%H:%M:%S%z")}
@@ -150,17 +198,42 @@ class RunDirectory:
 
     def _recorded_starts(self) -> list[int]:
         """Each start names a file of events, which checkpoints list. Both outlive starts.json."""
-        headers = [saved.header for saved in checkpoint_files.own(self.path) if saved.header]
+        headers = [saved.header for saved in checkpoints.own(self.path) if saved.header]
         listed = [name for header in headers for name in header.record_lengths]
-        names = [*record_files.events_names(self.path), *listed]
-        return [each for each in map(record_files.generation_in, names) if each is not None]
+        names = [*records.events_files(self.path), *listed]
+        generations = (run_files.number_in(name, run_files.events) for name in names)
+        return [each for each in generations if each is not None]
 
     def log_path(self, name: str) -> Path:
-        return self.path / run_files.LOGS / f"{name.replace(' ', '-')}.log"
+        return self.path / run_files.log(name)
 
 
 def config_document(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {"format": FORMAT, **settings, **_provenance()}
+
+
+def flatten(document: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns the sections of a config into dotted keys."""
+    values: dict[str, Any] = {}
+    for name, value in document.items():
+        if isinstance(value, dict):
+            values |= {f"{name}.{key}": each for key, each in value.items()}
+        else:
+            values[name] = value
+    return values
+
+
+def strip_header(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives the settings alone of a flattened `config.json`."""
+    check_format("the config", stored["format"], FORMAT)
+    header = ("format", *_PROVENANCE)
+    return {key: value for key, value in stored.items() if key.split(".")[0] not in header}
+
+
+def check_fields(document: Mapping[str, Any], types: Mapping[str, Any]) -> None:
+    for name, allowed in types.items():
+        if not isinstance(document.get(name), allowed):
+            raise TypeError(f"{name} is {document[name]!r}" if name in document else f"no {name}")
 
 
 def package_versions() -> dict[str, str]:

@@ -14,7 +14,6 @@ from volley.common.errors import InputError
 from volley.envs.scores import SCORE_WINDOW_GAMES
 from volley.launch.rundir.stored_runs import StoredRun
 from volley.launch.system import exit_report
-from volley.rl.storage import checkpoint_files
 
 StateName = Literal[
     "running", "stalled", "finished", "stopped", "dead", "queued", "missing", "damaged"
@@ -80,12 +79,6 @@ def roles_of(run: StoredRun) -> list[dict[str, Any]]:
         return [role | {"health": _health(role)} for role in run.document(run_files.ROLES) or []]
     except InputError:
         return []
-
-
-def checkpoint_frames(run: StoredRun) -> int | None:
-    return max(
-        (each.frames for each in checkpoint_files.own(run.path) if each.header), default=None
-    )
 
 
 def _health(role: dict[str, Any]) -> str:
@@ -160,6 +153,6 @@ def _live_state(run: StoredRun, roles: list[dict[str, Any]], silent_seconds: flo
 
 def _is_at_old_checkpoint(run: StoredRun, line: dict[str, float], started_at: float) -> bool:
     """A resume cuts the metrics back, which makes the file look new."""
-    frames = checkpoint_frames(run) or 0
+    frames = run.checkpoint_frames() or 0
     saved_at = run.written_at(f"{run_files.CHECKPOINTS}/{run_files.checkpoint(frames)}")
     return saved_at is not None and saved_at < started_at and line["frames"] <= frames

@@ -1,38 +1,27 @@
-"""Finds runs and reads their files, also while they train, and without TensorFlow."""
+"""Finds the runs in run directories, sweeps' folders and folders of either."""
 
 import dataclasses
-import itertools
-import json
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from volley.common import files, run_files
 from volley.common.errors import InputError, parsing
 from volley.launch.rundir import sweep_folder
-from volley.launch.rundir.run_directory import RunDirectory, strip_header
-from volley.rl.storage import checkpoint_files, record_files, starts
+from volley.launch.rundir.run_directory import RunDirectory, check_fields, strip_header
+from volley.rl.storage import checkpoints, starts
 
 _MOST_DEPTH = 4
-_TAIL_BYTES = 65_536
-_NUMBER, _ABSENT = int | float, type(None)
-# The types of the fields that readers rely on.
-_SETTINGS = {"agent.name": str, "env.name": str, "seed": int, "frames": _NUMBER}
-_SUMMARY = dict.fromkeys(("frames", "episodes", "wall_seconds"), _NUMBER) | dict.fromkeys(
-    ("steps", "learner_steps", "frames_per_second", "mean_score"), _NUMBER | _ABSENT
-)
-_ROLE = {
-    "role": str,
-    "index": int,
-    "pid": int | _ABSENT,
-    "silent_seconds": _NUMBER | _ABSENT,
-}
+# The types of the settings that readers rely on.
+_SETTINGS = {"agent.name": str, "env.name": str, "seed": int, "frames": int | float}
 
 
-@dataclasses.dataclass(frozen=True)
-class StoredRun:
+@dataclasses.dataclass
+class StoredRun(RunDirectory):
+    """A run directory, with the settings that it had when it was found."""
+
     path: Path
     env: str
     seed: int
@@ -40,52 +29,9 @@ class StoredRun:
     variant: str | None = None  # a sweep's name for it
     damage: str | None = None  # why its settings cannot be read
 
-    def document(self, name: str) -> Any:
-        """Gives a JSON file's content, or None if there is none."""
-        try:
-            data = (self.path / name).read_bytes()
-        except FileNotFoundError:
-            return None
-        with parsing(self.path / name):
-            document = json.loads(data)
-            if name == run_files.SUMMARY:
-                _check_fields(document, _SUMMARY)
-            for role in document if name == run_files.ROLES else []:
-                _check_fields(role, _ROLE)
-        return document
-
-    def written_at(self, name: str) -> float | None:
-        try:
-            return (self.path / name).stat().st_mtime
-        except FileNotFoundError:
-            return None
-
-    def last_lines(self, name: str) -> list[bytes]:
-        try:
-            with (self.path / name).open("rb") as file:
-                start = file.seek(max(file.seek(0, 2) - _TAIL_BYTES, 0))
-                # The first line may be cut by us, and the last may be half written.
-                return file.read().split(b"\n")[bool(start) : -1]
-        except FileNotFoundError:
-            return []
-
-    def recent_metrics(self, most_lines: int) -> list[dict[str, float]]:
-        lines = reversed(self.last_lines(run_files.METRICS))
-        newest_first = record_files.read_metrics(self.path / run_files.METRICS, lines)
-        return list(itertools.islice(newest_first, most_lines))[::-1]
-
-    def checkpoint_frames(self) -> int | None:
-        """Gives the frames of the newest checkpoint whose header can be read."""
-        return max((s.frames for s in checkpoint_files.own(self.path) if s.header), default=None)
-
-    def games(self, name: str) -> Iterator[record_files.GameRow]:
-        """Yields the frames, wall seconds and score of each whole row of a table of games."""
-        if (self.path / name).exists():
-            yield from record_files.read_games(self.path / name)
-
 
 def find(folders: Sequence[str], allows_damage: bool = False) -> list[StoredRun]:
-    """Takes run directories, sweeps' folders and folders of either. No run comes twice.
+    """Lists each run in these folders once.
 
     A run whose settings cannot be read is an error, or with `allows_damage` is listed as such.
     """
@@ -147,26 +93,22 @@ def _open(run: StoredRun) -> StoredRun:
 
 def _was_run(folder: Path) -> bool:
     """Other programs have a config.json too."""
-    has_marks = any(os.path.lexists(folder / name) for name in (run_files.STARTS, files.LOCK))
-    return has_marks or (os.access(folder, os.X_OK) and bool(checkpoint_files.named(folder)))
+    has_run_files = any(
+        os.path.lexists(folder / name) for name in (run_files.STARTS, run_files.LOCK)
+    )
+    return has_run_files or (os.access(folder, os.X_OK) and bool(checkpoints.named(folder)))
 
 
 def _settings(folder: Path) -> dict[str, Any]:
     stored = RunDirectory(folder).stored_config()
     if stored is None:
         if starts.run_id(folder):
-            raise InputError(f"{folder} has lost its config.json")
+            raise InputError(f"{folder} has lost its {run_files.CONFIG}")
         return {}
     try:
         settings = strip_header(stored)
     except InputError as error:
         raise InputError(f"{folder}: {error}") from error
     with parsing(folder / run_files.CONFIG):
-        _check_fields(settings, _SETTINGS)
+        check_fields(settings, _SETTINGS)
     return settings
-
-
-def _check_fields(document: Mapping[str, Any], types: Mapping[str, Any]) -> None:
-    for name, allowed in types.items():
-        if not isinstance(document.get(name), allowed):
-            raise TypeError(f"{name} is {document[name]!r}" if name in document else f"no {name}")

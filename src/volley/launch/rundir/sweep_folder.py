@@ -10,9 +10,7 @@ from volley.common import files, plugins, run_files
 from volley.common.errors import InputError, check_format
 
 FORMAT = 1
-INDEX = "sweep.json"
-OWN_NAMES = (INDEX, run_files.LOGS, run_files.PLUGINS)  # which no variant may take
-RUN_LOG = f"{run_files.LOGS}/train.log"  # in each run's directory
+OWN_NAMES = (run_files.SWEEP_INDEX, run_files.LOGS, run_files.PLUGINS)  # not for variants
 
 
 class PlannedRun(NamedTuple):
@@ -30,12 +28,12 @@ def plan(variant: str, env: str, seed: int) -> PlannedRun:
 
 def write(folder: Path, runs: Sequence[PlannedRun]) -> None:
     document = {"format": FORMAT, "runs": [run._asdict() for run in runs]}
-    files.write_json(folder / INDEX, document)
+    files.write_json(folder / run_files.SWEEP_INDEX, document)
 
 
 def read(folder: Path) -> list[PlannedRun] | None:
-    """Gives the planned runs, or None if this is no sweep. Passes over keys it does not know."""
-    path = folder / INDEX
+    """Gives the planned runs, or None if this is no sweep. Unknown keys are ignored."""
+    path = folder / run_files.SWEEP_INDEX
     if not path.is_file():
         return None
     try:
@@ -48,6 +46,13 @@ def read(folder: Path) -> list[PlannedRun] | None:
         raise InputError(f"{path} is no sweep's index: it lacks {error}") from error
     except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is no sweep's index: {error}") from error
+
+
+def started_besides(folder: Path, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
+    """Lists the sweep's other runs that have started. They stay in it, and in its reports."""
+    paths = {run.path for run in runs}
+    others = (run for run in read(folder) or [] if run.path not in paths)
+    return [run for run in others if (folder / run.path / run_files.STARTS).exists()]
 
 
 def _planned(entry: dict[str, Any]) -> PlannedRun:

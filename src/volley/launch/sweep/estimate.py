@@ -1,7 +1,6 @@
 """What a sweep will cost, from a short trial of each variant on this machine."""
 
 import dataclasses
-import json
 import tempfile
 import time
 from collections.abc import Sequence
@@ -12,7 +11,6 @@ from volley.common.errors import RunError
 from volley.launch.config.resolve import resolve
 from volley.launch.rundir import plugin_copies
 from volley.launch.rundir.run_directory import FORMAT, RunDirectory
-from volley.launch.rundir.sweep_folder import RUN_LOG
 from volley.launch.sweep import run_process
 from volley.launch.sweep.checks import CheckedRun
 from volley.launch.sweep.slots import Slot
@@ -68,7 +66,7 @@ def _try(run: CheckedRun, slot: Slot) -> _Trial:
     if not slot.gpus:  # as on a cluster's login node
         brief |= {key: "cpu" for key in settings if key.endswith(".device")}
         brief["learner.device_count"] = 1
-    # A replay that warms up trains nothing, which would count as speed.
+    # A replay buffer that warms up trains nothing, which would count as speed.
     brief |= {"agent.warmup_steps": 0} if "agent.warmup_steps" in settings else {}
     with tempfile.TemporaryDirectory(prefix="volley-") as scratch:
         directory = RunDirectory(scratch)
@@ -84,9 +82,9 @@ def _try(run: CheckedRun, slot: Slot) -> _Trial:
         finally:
             training.stop()
         if status:
-            output = (directory.path / RUN_LOG).read_text(errors="replace")
+            output = (directory.path / run_files.TRAIN_LOG).read_text(errors="replace")
             raise RunError(f"the trial of {run.planned.path} failed:\n{output}")
-        summary = json.loads((directory.path / run_files.SUMMARY).read_bytes())
+        summary = directory.document(run_files.SUMMARY)
         rate = summary["frames_per_second"]
         sizes = [path.stat().st_size for path in (directory.path / run_files.CHECKPOINTS).iterdir()]
     return _Trial(rate, max(summary["wall_seconds"] - summary["frames"] / rate, 0), max(sizes))

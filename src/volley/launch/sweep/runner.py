@@ -1,4 +1,4 @@
-"""`volley sweep`: checks every run, lays out their folders, and has a launcher train them."""
+"""`volley sweep`: checks every run, writes their folders, and has a launcher train them."""
 
 import dataclasses
 import math
@@ -22,7 +22,7 @@ from volley.launch.system.display import say
 from volley.rl.storage import saved_replay
 
 
-def conduct(sweep: Sweep, folder: Path, launcher: str, cluster: Cluster, dry_run: bool) -> None:
+def run_sweep(sweep: Sweep, folder: Path, launcher: str, cluster: Cluster, dry_run: bool) -> None:
     sweep = _with_gpus(sweep, cluster)
     options = sweep.options
     if sweep_folder.read(folder) is None:
@@ -31,31 +31,26 @@ def conduct(sweep: Sweep, folder: Path, launcher: str, cluster: Cluster, dry_run
     plugin_copies.use(folder)
     runs = checks.check(sweep, folder, runs_here=launcher == "local")
     due = [run for run in runs if not _is_finished(run)]
-    places = _places(launcher, options, due or runs)
+    places = _slots(launcher, options, due or runs)
     if launcher == "local":
         checks.check_gpus(due, len(places[0].gpus))
     elif launcher == "slurm":
         checks.check_gpus(due, math.ceil(options.gpus_per_run or 0))
-    say(
-        f"{len(runs)} runs in {folder}, {len(runs) - len(due)} of them finished."
-        + (
-            f" At once: {len(places)}. Cores each: {places[0].core_count}."
-            if launcher != "ray"
-            else ""
-        )
-    )
+    sharing = f" At once: {len(places)}. Cores each: {places[0].core_count}."
+    summary = f"{len(runs)} runs in {folder}, {len(runs) - len(due)} of them finished."
+    say(summary if launcher == "ray" else summary + sharing)
     script = on_slurm.script(due, options, cluster, folder) if due and launcher == "slurm" else ""
     if dry_run:
         say("\n".join(filter(None, [script, *(f"  {run.planned.path}" for run in due)])))
         if due:
-            done = [run_state.checkpoint_frames(_as_stored(run)) or 0 for run in due]
+            done = [run.setup.directory.checkpoint_frames() or 0 for run in due]
             say(estimate.describe(due, done, places[0], len(places), options.drop_replay))
         return
     if script:
         sbatch.check(script)
         sbatch.check_not_queued(folder)
     with files.locked(folder, "sweep"):
-        _lay_out(folder, runs, due)
+        _write_folders(folder, runs, due)
         for run in runs if options.drop_replay else []:
             if run not in due:
                 saved_replay.drop(run.path)
@@ -82,7 +77,7 @@ def _check_unused(folder: Path) -> None:
         raise InputError(f"{folder} is a run's directory. A sweep needs a folder of its own")
     if (folder / run_files.PLUGINS).exists():
         raise InputError(
-            f"{folder} holds {run_files.PLUGINS} but no {sweep_folder.INDEX}, and a new sweep "
+            f"{folder} holds {run_files.PLUGINS} but no {run_files.SWEEP_INDEX}, and a new sweep "
             "would write into it"
         )
 
@@ -104,14 +99,14 @@ def _as_stored(run: CheckedRun) -> StoredRun:
 
 
 def _is_finished(run: CheckedRun) -> bool:
-    """By the settings that it is given now, which may extend it."""
+    """Judges by the settings in the file now, which may raise the budget."""
     setup = run.setup
     if setup.config.dataset.path and setup.config.frames > setup.before.frames:
         return False
     return bool(setup.stored) and run_state.state_of(_as_stored(run)).name == "finished"
 
 
-def _places(launcher: str, options: Options, runs: Sequence[CheckedRun]) -> list[slots.Slot]:
+def _slots(launcher: str, options: Options, runs: Sequence[CheckedRun]) -> list[slots.Slot]:
     """On a cluster, these only stand in for its nodes in the estimate."""
     if launcher == "local":
         return slots.of_this_machine(options, len(runs), max(run.memory_bytes for run in runs))
@@ -123,16 +118,13 @@ def _places(launcher: str, options: Options, runs: Sequence[CheckedRun]) -> list
     return [slots.Slot(each, [], [])] * min(parallel, len(runs))
 
 
-def _lay_out(folder: Path, runs: Sequence[CheckedRun], due: Sequence[CheckedRun]) -> None:
-    """From here on, a run's folder says all about it, so it needs no flags."""
+def _write_folders(folder: Path, runs: Sequence[CheckedRun], due: Sequence[CheckedRun]) -> None:
+    """Stores each run's settings and plug-ins in its folder, so that it starts with no flags."""
     sources = plugin_copies.read(runs[0].users_modules)
     for edit in plugins.describe_edits():
         say(edit)
-    planned = {run.planned.path: run.planned for run in runs}
-    for earlier in sweep_folder.read(folder) or []:  # a narrower file must not hide results
-        if (folder / earlier.path / run_files.STARTS).exists():
-            planned.setdefault(earlier.path, earlier)
-    sweep_folder.write(folder, list(planned.values()))
+    planned = [run.planned for run in runs]
+    sweep_folder.write(folder, [*planned, *sweep_folder.started_besides(folder, planned)])
     plugin_copies.write(folder, sources)
     for run in due:
         with run.setup.directory.locked(run.setup.stored):

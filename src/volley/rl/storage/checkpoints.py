@@ -1,23 +1,43 @@
-"""Checkpoints: one NumPy archive each, written atomically and checked when read."""
+"""Writes, finds and reads checkpoints, without TensorFlow. Each is one NumPy archive.
 
+Users keep copies in the same folder, under any name and from any run. A file is the run's own
+only if its name and its header say so. No other is resumed from, pruned or overwritten.
+"""
+
+import collections
 import dataclasses
 import json
 import math
+import os
+import zipfile
+import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from volley.common import files, run_files
 from volley.common.errors import InputError, check_format
+from volley.common.run_files import BEST, BEST_TRAINING
 from volley.common.settings import setting
-from volley.rl.core.variables import Arrays
-from volley.rl.storage import checkpoint_files
-from volley.rl.storage.aside import DAMAGED, set_aside
-from volley.rl.storage.checkpoint_files import BEST, BEST_TRAINING, name_of
+from volley.rl.storage import starts
 from volley.rl.storage.counters import Counters, passes_mark
 
 FORMAT = 1
+
+# Whatever zipfile and NumPy raise when bytes are missing or changed, or a header has another shape.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    RuntimeError,
+    SyntaxError,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,9 +52,24 @@ class CheckpointConfig:
 class Checkpoint:
     counters: Counters
     record_lengths: dict[str, int]
-    policy: Arrays
-    state: Arrays
+    policy: dict[str, np.ndarray]
+    state: dict[str, np.ndarray]
     evaluation_score: float | None = None  # only for weights that the evaluator played
+
+
+class Header(NamedTuple):
+    frames: int
+    run_id: str | None  # 0.2.0 wrote none
+    record_lengths: dict[str, int]
+    is_resumable: bool
+
+
+class Saved(NamedTuple):
+    """A file that has the name of a checkpoint to resume from."""
+
+    frames: int  # by its name
+    path: Path
+    header: Header | None  # None if it cannot be read
 
 
 class DamagedError(InputError):
@@ -62,15 +97,19 @@ def read(path: Path) -> Checkpoint:
     with path.open("rb") as file:
         try:
             arrays = dict(np.load(file, allow_pickle=False))  # reading checks each array's CRC
+            # Damage to the zip's directory, which has no CRC, can hide arrays that its end counts.
+            file.seek(-12, os.SEEK_END)
+            if len(arrays) < int.from_bytes(file.read(2), "little"):
+                raise ValueError("arrays are missing")
             header = json.loads(arrays["header"].item())
             check_format(path, header["format"], FORMAT)
             counters, record_lengths = Counters(**header["tally"]), dict(header["record_lengths"])
         except InputError:
             raise
-        except checkpoint_files.DAMAGE as error:
+        except _DAMAGE as error:
             raise DamagedError(f"{path} is damaged ({error})") from error
 
-    def under(prefix: str) -> Arrays:
+    def under(prefix: str) -> dict[str, np.ndarray]:
         return {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
 
     return Checkpoint(
@@ -78,12 +117,58 @@ def read(path: Path) -> Checkpoint:
     )
 
 
+def _header_of(path: Path) -> Header | None:
+    try:
+        with path.open("rb") as file:
+            header = json.loads(np.load(file, allow_pickle=False)["header"].item())
+        return Header(
+            int(header["tally"]["frames"]),
+            header.get("run_id") and str(header["run_id"]),
+            dict(header["record_lengths"]),
+            is_resumable=header.get("evaluation_score") is None,
+        )
+    except _DAMAGE:
+        return None
+
+
+def named(run: Path) -> list[Saved]:
+    """Lists the files that are named like checkpoints, whoever wrote them, oldest first."""
+    return sorted(
+        Saved(frames, path, _header_of(path))
+        for path in (run / run_files.CHECKPOINTS).glob("*")
+        if (frames := run_files.number_in(path.name, run_files.checkpoint)) is not None
+        and path.is_file()
+    )
+
+
+def run_id_of(run: Path) -> str | None:
+    """Gives the id in `starts.json`, or else the one that most of the checkpoints have."""
+    if started := starts.run_id(run):
+        return started
+    ids = collections.Counter(s.header.run_id for s in named(run) if s.header and s.header.run_id)
+    return max(ids, key=ids.__getitem__, default=None)
+
+
+def own(run: Path) -> list[Saved]:
+    """Lists the run's own checkpoints, damaged ones included, oldest first."""
+    own_id, found = run_id_of(run), []
+    allowed_ids = {None, own_id}
+    for saved in named(run):
+        if (header := saved.header) is None:
+            found.append(saved)
+        elif header.frames == saved.frames and header.is_resumable and header.run_id in allowed_ids:
+            found.append(saved)
+            if header.run_id:  # once a run has written its id, it always does
+                allowed_ids = {own_id}
+    return found
+
+
 def read_newest(run_directory: Path, warn: Callable[[str], None]) -> Checkpoint | None:
     """Gives the run's newest whole checkpoint, or None if it has never saved one."""
-    named = checkpoint_files.named(run_directory)
-    own = {saved.path for saved in checkpoint_files.own(run_directory)}
-    for saved in reversed(named):
-        if saved.path in own:
+    candidates = named(run_directory)
+    own_paths = {saved.path for saved in own(run_directory)}
+    for saved in reversed(candidates):
+        if saved.path in own_paths:
             try:
                 return read(saved.path)
             except DamagedError as error:
@@ -94,7 +179,7 @@ def read_newest(run_directory: Path, warn: Callable[[str], None]) -> Checkpoint 
             warn(f"{saved.path} is a copy, or another run's; passing over it")
         if not saved.path.exists():  # a running learner has pruned it
             return read_newest(run_directory, warn)
-    if own:
+    if own_paths:
         raise DamagedError(
             f"every checkpoint in {run_directory / run_files.CHECKPOINTS} is damaged"
         )
@@ -104,22 +189,22 @@ def read_newest(run_directory: Path, warn: Callable[[str], None]) -> Checkpoint 
 class CheckpointManager:
     """Saves a run's checkpoints, and keeps the newest few, the best and the milestones.
 
-    The best goes by the training score until there is an evaluation, and from then on by those.
+    The best is chosen by training score until the first evaluation, and then by evaluation score.
     """
 
     def __init__(self, run_directory: Path, config: CheckpointConfig, frames: int) -> None:
         self._folder = run_directory / run_files.CHECKPOINTS
         self._config = config
-        self._run_id = checkpoint_files.run_id(run_directory)
+        self._run_id = run_id_of(run_directory)
         self.saved_frames = frames
         self._folder.mkdir(exist_ok=True)
         for path in self._folder.iterdir():
-            if checkpoint_files.is_partial(path.name):
+            if _is_partial(path.name):
                 path.unlink()
         earlier = []
-        for saved in checkpoint_files.own(run_directory):
+        for saved in own(run_directory):
             if saved.frames > frames:  # the run did not resume from it
-                set_aside(saved.path, DAMAGED)
+                files.set_aside(saved.path, run_files.DAMAGED)
             elif saved.header:
                 earlier.append((saved.path, saved.header.run_id))
         # One that names no run, and that its run would have pruned, was put here by somebody.
@@ -136,12 +221,12 @@ class CheckpointManager:
 
     def save(self, checkpoint: Checkpoint) -> None:
         frames = checkpoint.counters.frames
-        path = self._write(name_of(frames), checkpoint)
+        path = self._write(run_files.checkpoint(frames), checkpoint)
         self._kept = [*(each for each in self._kept if each != path), path]
         while len(self._kept) > self._config.keep:
             self._kept.pop(0).unlink(missing_ok=True)
         if self.is_milestone(frames):
-            self._write(name_of(frames, "milestone"), checkpoint)
+            self._write(run_files.milestone(frames), checkpoint)
         if _rank(checkpoint.counters) > self._best_rank:
             self._write(BEST if self.best_evaluation_score is None else BEST_TRAINING, checkpoint)
             self._best_rank = _rank(checkpoint.counters)
@@ -164,7 +249,8 @@ class CheckpointManager:
     def _write(self, name: str, checkpoint: Checkpoint) -> Path:
         path = self._folder / name
         if path.exists() and not self._is_own(path, checkpoint.counters.frames):
-            set_aside(path, ".other.npz" if checkpoint_files.header_of(path) else DAMAGED)
+            suffix = run_files.OTHER + path.suffix if _header_of(path) else run_files.DAMAGED
+            files.set_aside(path, suffix)
         write(path, checkpoint, self._run_id)
         return path
 
@@ -175,7 +261,7 @@ class CheckpointManager:
             return None
 
     def _is_own(self, path: Path, frames: int | None = None) -> bool:
-        header = checkpoint_files.header_of(path)
+        header = _header_of(path)
         if header is None:
             return False
         if path.name in (BEST, BEST_TRAINING):
@@ -186,3 +272,11 @@ class CheckpointManager:
 def _rank(counters: Counters) -> tuple[bool, float]:
     """A full window of games outranks any mean of fewer."""
     return counters.has_full_window, -np.inf if counters.mean_score is None else counters.mean_score
+
+
+def _is_partial(name: str) -> bool:
+    """Whether an interrupted save has left this file."""
+    whole = Path(name).stem.removeprefix(".")
+    kinds = (run_files.checkpoint, run_files.milestone)
+    is_numbered = any(run_files.number_in(whole, kind) is not None for kind in kinds)
+    return (is_numbered or whole in (BEST, BEST_TRAINING)) and name == files.partial_name(whole)

@@ -1,14 +1,16 @@
-"""A run's counters, kept from the very unrolls that the learner trains on."""
+"""A run's counters, computed from the unrolls that the learner trains on."""
 
 import dataclasses
 import statistics
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from volley.envs.games import Game
 from volley.envs.scores import SCORE_WINDOW_GAMES
-from volley.rl.tables.unrolls import Unroll
+
+if TYPE_CHECKING:  # reading a checkpoint needs no TensorFlow
+    from volley.rl.tables.unrolls import Unroll
 
 
 def passes_mark(before_frames: int, after_frames: int, every_frames: int | None) -> bool:
@@ -53,7 +55,9 @@ class Counters:
             return False
         return self.has_full_window and self.mean_score >= score
 
-    def count(self, batch: Unroll, frames_per_step: int, is_recorded: bool = False) -> list[Ending]:
+    def count(
+        self, batch: "Unroll", frames_per_step: int, is_recorded: bool = False
+    ) -> list[Ending]:
         """Adds a batch, and gives the games that ended in it. Recorded ones are not the agent's."""
         # Row 0 was counted as the last row of the unroll before. A reset is no step.
         is_step = ~batch.steps.is_first[1:]

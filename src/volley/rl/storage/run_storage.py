@@ -1,4 +1,4 @@
-"""All that a run leaves in its directory as it goes: records, checkpoints and the summary."""
+"""Counts a learner's progress, and writes its records, checkpoints and summary."""
 
 import collections
 import dataclasses
@@ -24,7 +24,7 @@ from volley.rl.tables.unrolls import Unroll
 
 
 class RunStorage:
-    """Opening one takes the agent and the records back to the newest checkpoint, if any."""
+    """Creating one restores the agent and the records to the newest checkpoint, if any."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class RunStorage:
         is_offline: bool = False,
     ) -> None:
         self._is_offline = is_offline
-        self._spent_slots: set[int] = set()
+        self._exhausted_slots: set[int] = set()
         self._directory = directory
         self._agent = agent
         self._config = config
@@ -70,12 +70,12 @@ class RunStorage:
         self.note(metrics)
 
     def count_batch(self, batch: Unroll) -> None:
-        """Enters a batch that the learner has trained on."""
+        """Counts a batch that the learner has trained on."""
         counters, now = self.counters, time.monotonic()
         frames_before = counters.frames
         endings = counters.count(batch, self._agent.spec.frames_per_step, self._is_offline)
         self._agent.env_statistics.add(batch.statistics)
-        self._spent_slots.update(batch.origin.slot[batch.steps.is_filler[-1]].tolist())
+        self._exhausted_slots.update(batch.origin.slot[batch.steps.is_filler[-1]].tolist())
         rolled = rolls_over(self._agent.spec, batch.episode_return[:-1], batch.episode_return[1:])
         self._count_rollovers(int((rolled & ~batch.steps.is_first[1:]).sum()))
         counters.wall_seconds = now - self._time_zero
@@ -88,7 +88,7 @@ class RunStorage:
 
     @property
     def has_dataset_ended(self) -> bool:
-        return len(self._spent_slots) == self._agent.config.experience.slots
+        return len(self._exhausted_slots) == self._agent.config.experience.slots
 
     def enter_evaluation(self, evaluation: Evaluation) -> None:
         frames, games = evaluation.version.frames, evaluation.games
@@ -116,24 +116,24 @@ class RunStorage:
         self.counters.score_rollovers += count
 
     def note(self, metrics: dict[str, float], prefix: str = "") -> None:
-        """Keeps figures for the next `log`, which writes the mean of each."""
+        """Collects metrics for the next `log`, which writes the mean of each."""
         for name, value in metrics.items():
             self._unlogged[prefix + name].append(value)
 
     def log(self) -> None:
         means = {name: statistics.fmean(values) for name, values in self._unlogged.items()}
-        known = {name: value for name, value in self.figures().items() if value is not None}
+        known = {name: value for name, value in self._totals().items() if value is not None}
         self._records.add_metrics(known.pop("frames"), known | means)
         self._unlogged.clear()
         self._is_saved = False
 
-    def figures(self) -> dict[str, Any]:
+    def _totals(self) -> dict[str, Any]:
         names = "frames steps episodes learner_steps wall_seconds frames_per_second mean_score"
         names += " score_rollovers" if self.counters.score_rollovers else ""
         return {name: getattr(self.counters, name) for name in names.split()}
 
     def progress(self) -> dict[str, Any]:
-        return self.figures() | {"checkpoint_frames": self._manager.saved_frames}
+        return self._totals() | {"checkpoint_frames": self._manager.saved_frames}
 
     @property
     def is_save_due(self) -> bool:
@@ -158,12 +158,13 @@ class RunStorage:
         if not self._is_saved:
             self.save()
         weights_sha256 = variables.sha256(variables.read(self._agent.published_variables))
-        summary = self.figures() | {"weights_sha256": weights_sha256}
+        summary = self._totals() | {"weights_sha256": weights_sha256}
         summary |= {"dataset_ended": True} if self.has_dataset_ended else {}
         files.write_json(self._directory / run_files.SUMMARY, summary)
         return summary
 
     def keep_bad_batch(self, batch: Nest) -> Path:
-        with files.replacing(self._directory / run_files.NON_FINITE_BATCH) as file:
+        path = self._directory / run_files.NON_FINITE_BATCH
+        with files.replacing(path) as file:
             np.savez(file, **by_path(batch))
-        return self._directory / run_files.NON_FINITE_BATCH
+        return path

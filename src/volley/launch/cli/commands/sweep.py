@@ -19,7 +19,7 @@ COMMAND = flags.Command(
         "out=DIR": "the sweep's folder; the default is under runs/, named after the file",
         "launcher=NAME": "local (the default), ray or slurm",
         "cluster=FILE": "Ray's address, or Slurm's account, partition and set-up",
-        "drop_replay": "delete the saved replay of every run that has finished",
+        "drop_replay": "delete the saved replay buffer of every run that has finished",
         "dry_run": "check everything, and estimate hours and disk from a short trial",
     },
     operand="FILE.yaml",
@@ -44,6 +44,6 @@ def run(parsed: flags.Parsed) -> None:
         sweep = sweep._replace(options=dataclasses.replace(sweep.options, drop_replay=True))
     folder = files.typed_path(parsed["out"] or Path("runs") / path.stem)
     runtime.import_tensorflow()
-    from volley.launch.sweep.runner import conduct
+    from volley.launch.sweep.runner import run_sweep
 
-    conduct(sweep, folder, launcher, cluster, parsed["dry_run"])
+    run_sweep(sweep, folder, launcher, cluster, parsed["dry_run"])

@@ -19,7 +19,7 @@ COMMAND = flags.Command(
         **flags.RUN,
         "launcher=NAME": "local (the default), inline (threads), ray, slurm, ssh or vertex",
         "cluster=FILE": "the roles and their hosts, for the last four",
-        "drop_replay": "delete the saved replay if the run in --run_dir ends finished",
+        "drop_replay": "delete the saved replay buffer if the run in --run_dir ends finished",
         "debug": "run inline and eagerly, with no watchdog",
         "dry_run": "check everything, and print the config or what the launcher would run",
     },
