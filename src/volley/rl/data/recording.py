@@ -74,6 +74,7 @@ class Recording:
         self._step_spec = Step(
             self.spec.observation, self.spec.action, extras=self.extras, **scalars
         )
+        self._step_columns = list(by_path(self._step_spec))  # a leaf's path is its column's name
         for part, header in zip(self._parts, headers, strict=True):
             if header:
                 checks.check_same_spec(self.spec, header.spec, part.name)
@@ -143,7 +144,7 @@ class Recording:
                 arrays[name] = np.concatenate(runs)
         arrays.setdefault("life_lost", np.zeros_like(arrays["is_last"]))
         arrays.setdefault("episode_return", np.cumsum(arrays["reward"], dtype=np.float64))
-        leaves = [arrays[name] for name in by_path(self._step_spec)]  # a path is a column's name
+        leaves = [arrays[name] for name in self._step_columns]
         return Episode(number, tree.unflatten_as(self._step_spec, leaves), arrays["episode_return"])
 
 

@@ -23,7 +23,7 @@ from volley.rl.data import service
 FORMAT = 1
 
 _MANIFEST = "volley.json"
-_SERVICE_FOLDER = ".tf-data-service"
+_JOBS = ".tf-data-service"  # beside the snapshot, with a work folder for each save
 _WRITTEN = "snapshot"  # the dispatcher wants to make this folder itself
 # TensorFlow's names.
 _METADATA, _SPEC, _CHUNKS = "snapshot.metadata", "dataset_spec.pb", "chunks"
@@ -58,9 +58,7 @@ def save_snapshot(
     workers = parse_number("workers", str(workers), int, 1, 256)
     target = _folder(path)
     files.check_output(target, overwrite, is_folder=True)
-    kind = files.FolderKind(
-        "a snapshot", lambda each: (each / _METADATA).exists(), _is_snapshot_file
-    )
+    kind = files.FolderKind("a snapshot", lambda each: (each / _METADATA).exists(), _is_own_file)
     kind.check_replaceable(target)
     service.check_source(dataset)
     if dispatcher is not None and (cause := _why_unreachable(dispatcher)):
@@ -84,9 +82,7 @@ def save_snapshot(
             _write(dataset, written, address, compression, check_timeout)
         for name in (_METADATA, _SPEC, _CHUNKS, _DONE):
             (written / name).rename(folder / name)
-        files.write_json(
-            folder / _MANIFEST, {"format": FORMAT, "chunk_bytes": _chunk_bytes(folder)}
-        )
+        files.write_json(folder / _MANIFEST, {"format": FORMAT, "chunk_bytes": _sizes(folder)})
 
 
 def load_snapshot(path: str | Path) -> tf.data.Dataset:
@@ -103,7 +99,7 @@ def load_snapshot(path: str | Path) -> tf.data.Dataset:
     return tf.data.Dataset.load(str(folder))
 
 
-def _is_snapshot_file(_: Path, path: Path) -> bool:
+def _is_own_file(_: Path, path: Path) -> bool:
     names = (_MANIFEST, _METADATA, _SPEC, _CHUNKS, _DONE, _ERROR)
     return str(path) in names or bool(_CHUNK.fullmatch(str(path)) or _STREAM.fullmatch(str(path)))
 
@@ -117,9 +113,7 @@ def _folder(path: str | Path) -> Path:
 @contextmanager
 def _work_folder(folder: Path, dispatcher: str | None) -> Iterator[Path]:
     """Gives a folder for the service to work in, and empties it afterwards."""
-    work = (
-        folder.with_name(_SERVICE_FOLDER) / secrets.token_hex(8) if dispatcher else folder / "work"
-    )
+    work = folder.with_name(_JOBS) / secrets.token_hex(8) if dispatcher else folder / "work"
     work.mkdir(parents=True)
     try:
         yield work
@@ -178,7 +172,7 @@ def _why_unreachable(address: str) -> str | None:
     return None
 
 
-def _chunk_bytes(folder: Path) -> dict[str, int]:
+def _sizes(folder: Path) -> dict[str, int]:
     return {chunk.name: chunk.stat().st_size for chunk in sorted(folder.glob(f"{_CHUNKS}/*"))}
 
 
@@ -188,7 +182,7 @@ def _check_chunks(folder: Path) -> None:
         manifest = json.loads((folder / _MANIFEST).read_bytes())
         check_format(folder, manifest["format"], FORMAT)
         expected = dict(manifest["chunk_bytes"])
-    found = _chunk_bytes(folder)
+    found = _sizes(folder)
     for name in expected | found:
         if expected.get(name) != found.get(name):
             raise InputError(
