@@ -140,7 +140,7 @@ def failures(readings: Sequence[Reading], rates: tuple[float, float]) -> list[st
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=60, help="of the old run, with warm-up")
-    parser.add_argument("--warmup_minutes", type=float, default=10, help="a replay must be full")
+    parser.add_argument("--warmup_minutes", type=float, default=10, help="to fill a replay buffer")
     parser.add_argument("--turns_minutes", type=float, default=4, help="of both runs together")
     parser.add_argument("flags", nargs="*", help="for volley train")
     arguments = parser.parse_args()

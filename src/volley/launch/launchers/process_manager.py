@@ -1,7 +1,7 @@
 """Starts, polls, restarts and stops `volley` commands: a run's roles, or a sweep's runs."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from typing import Generic, Protocol, TypeVar
 
 from volley.launch.launchers.command import CommandState
@@ -27,9 +27,9 @@ class ProcessManager(Generic[Key]):
     def __init__(
         self,
         start: Callable[[Key], Handle],
-        on_output: Callable[[Key, Sequence[str]], None] = lambda *_: None,
+        on_poll: Callable[[Key, CommandState], None] = lambda *_: None,
     ) -> None:
-        self._start, self._on_output = start, on_output
+        self._start, self._on_poll = start, on_poll
         self.policies: dict[Key, RestartPolicy] = {}
         self._start_at: dict[Key, float] = {}
         self._running: dict[Key, Handle] = {}
@@ -82,8 +82,7 @@ class ProcessManager(Generic[Key]):
     def _poll(self) -> None:
         for key, command in list(self._running.items()):
             state = command.poll()
-            if state.lines:
-                self._on_output(key, state.lines)
+            self._on_poll(key, state)
             if state.status is not None:
                 self._running.pop(key).kill()
                 self._exited[key] = state

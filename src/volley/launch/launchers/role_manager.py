@@ -1,7 +1,7 @@
 """Keeps a `volley role` running for each role, until the chief's has ended the run."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from volley.common import run_files
 from volley.common.errors import InputError, RunError
@@ -52,19 +52,17 @@ class RoleManager:
         self._last_lines[role] = ""
         return self._start_command(role)
 
-    def _show(self, role: Role, lines: Sequence[str]) -> None:
-        self._last_lines[role] = lines[-1]
-        self._log(role, "\n".join(lines))
-        if role == CHIEF:
-            say("\n".join(lines))
-
-    def _log(self, role: Role, text: str) -> None:
+    def _show(self, role: Role, state: CommandState) -> None:
         name = run_files.log(f"{self._plan.config.launcher.name} {role}")
-        append_to_log(self._plan.directory / name, f"{text}\n")
+        for line in state.lines:
+            self._last_lines[role] = line
+            append_to_log(self._plan.directory / name, f"{line}\n")
+            if role == CHIEF:
+                say(line)
+        if state.status and state.error:
+            append_to_log(self._plan.directory / name, f"volley: {state.error}\n")
 
     def _recover(self, role: Role, state: CommandState) -> None:
-        if state.error:
-            self._log(role, f"volley: {state.error}")
         policy, detail = self._manager.policies[role], state.error or self._last_lines[role]
         # Later, it may only have met the lock or the port of its own predecessor.
         if state.status == InputError.status and policy.starts == 1:

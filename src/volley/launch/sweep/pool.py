@@ -38,12 +38,14 @@ def train_all(
             running[slot] = waiting.popleft()
             manager.add(slot, RestartPolicy(max_restarts=_MAX_RESTARTS))
 
-    manager = ProcessManager(start_in, lambda _, lines: say("\n".join(lines)))
+    manager = ProcessManager(start_in)
     for slot in range(slots):
         fill(slot)
     with signals.deferred():
         try:
-            for slot, (status, *_) in manager.exits():
+            for slot, (status, lines, _) in manager.exits():
+                for line in lines:  # why Ray lost it
+                    say(line)
                 if status and status < 0 and manager.restart(slot):
                     say(f"Killed   {running[slot].planned.path}, which will resume")
                     continue

@@ -157,8 +157,8 @@ def _notices(setup: Setup, spec: EnvSpec) -> Iterator[str]:
     warmup_steps = config.agent.experience.warmup_steps
     if warmup_steps * spec.frames_per_step >= config.frames:
         yield (
-            f"Warning: the budget of {config.frames:,} frames ends within the replay's warm-up "
-            f"(agent.warmup_steps={warmup_steps}), so nothing will be learned."
+            f"Warning: the budget of {config.frames:,} frames ends within the replay buffer's "
+            f"warm-up (agent.warmup_steps={warmup_steps}), so nothing will be learned."
         )
     if config.frames != setup.before.frames:
         yield _describe_new_budget(setup.before.frames, config.frames)
