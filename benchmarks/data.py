@@ -38,7 +38,7 @@ from volley.rl.data.outputs import Output
 from volley.rl.distributed.devices import choose_device
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.optimizers.optimizer import optimizers_in
-from volley.rl.optimizers.refresher import Refresher
+from volley.rl.optimizers.soap_refresher import SoapRefresher
 
 BATCH_SIZE = 128
 
@@ -71,7 +71,7 @@ def training_rate(name: str, path: Path, threads: int, repeats: int) -> float:
     context = UpdateContext(np.float32(0), np.array([1, 2]))
     update = Traced(lambda batch, context: agent.update(agent.prepare(batch), context), Monitor())
     on_host = Strategy(tf.distribute.OneDeviceStrategy("/CPU:0"))
-    refresher = Refresher(optimizers_in(agent.state), on_host, Monitor())
+    refresher = SoapRefresher(optimizers_in(agent.state), on_host, Monitor())
 
     def train() -> int:
         for _ in range(20):

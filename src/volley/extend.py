@@ -9,9 +9,10 @@ from volley.agents.pqn import Pqn
 from volley.agents.r2d2 import R2d2
 from volley.agents.sac import Sac
 from volley.common.settings import setting
+from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Agent, UpdateContext
-from volley.rl.core.step import Batch, Step, leap, transitions, without_last_row
+from volley.rl.core.batch import Batch, leap, transitions, without_last_row
 from volley.rl.distributed.replicas import mean_share
 from volley.rl.losses.returns import lambda_returns
 from volley.rl.networks.base import Network

@@ -5,8 +5,8 @@ import tensorflow as tf
 from tests.support.agents import configure, make_agent, play_batch, update_context
 from volley.agents.ppo import cell_count, motion_target
 from volley.envs.specs import ArraySpec
+from volley.envs.step import Step
 from volley.rl.core import variables
-from volley.rl.core.step import Step
 
 SMALL = {"agent__envs": 4, "agent__unroll_steps": 8, "agent__minibatch_size": 32}
 

@@ -6,8 +6,9 @@ import tensorflow as tf
 import tree
 
 from tests.support.agents import configure, make_agent, play_batch, update_context
+from volley.envs.step import Step
 from volley.rl.core.agent import ActContext
-from volley.rl.core.step import Batch, Step
+from volley.rl.core.batch import Batch
 from volley.rl.losses.value import conservative_gap
 
 ADAM = {"agent__optimizer": "adam", "agent__learning_rate": 0.01, "agent__warmup_updates": 0}

@@ -5,9 +5,10 @@ import tree
 
 from tests.support.agents import configure, make_agent, play_batch, update_context
 from volley.agents.base.q_learning import epsilon_schedule
+from volley.envs.step import Step
 from volley.rl.core import variables
 from volley.rl.core.agent import PRIORITY, ActContext
-from volley.rl.core.step import Step, leap
+from volley.rl.core.batch import leap
 
 
 def act_context(slots, frames=10**9, is_evaluation=False):

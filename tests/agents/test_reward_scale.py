@@ -12,9 +12,9 @@ from tests.support.runs import sets
 from volley import policies
 from volley.agents import AGENTS
 from volley.agents.base.reward_scale import RewardScale
+from volley.envs.step import Step
 from volley.rl.core import variables
 from volley.rl.core.agent import ActContext
-from volley.rl.core.step import Step
 from volley.rl.losses.value import signed_parabolic
 
 LEARNERS = [name for name in AGENTS if name != "bc"]

@@ -18,7 +18,7 @@ from volley.launch.rundir.run_directory import RunDirectory
 from volley.launch.rundir.stored_runs import find
 from volley.rl.storage.counters import Ending
 from volley.rl.storage.records import Records
-from volley.rl.storage.saved_replay import Snapshots
+from volley.rl.storage.saved_replay import ReplaySaver
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def test_records_are_gathered_but_a_checkpoint_has_them_all(bucket, monkeypatch)
 
 
 def test_folders_take_their_names_file_by_file(bucket):
-    snapshots, warnings = Snapshots(bucket, "run", every_seconds=0), []
+    snapshots, warnings = ReplaySaver(bucket, "run", every_seconds=0), []
 
     def save():
         (snapshots.unfinished / "now").mkdir(parents=True)

@@ -14,7 +14,7 @@ from tests.support.agents import configure, make_agent, play_batch, update_conte
 from tests.support.runs import Run, is_gone, sets, wait_for
 from volley.common.errors import InputError
 from volley.launch.config.resolve import resolve
-from volley.rl.learning.dry_run import rehearse
+from volley.rl.learning.dry_run import trace_agent
 from volley.rl.storage import checkpoints
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -145,14 +145,14 @@ def half_frozen(observation):
 def test_weights_that_would_be_lost_are_refused_and_frozen_ones_stay(tmp_path):
     (path := tmp_path / "mine.py").write_text(IMPORTS + SLIPS)
     with pytest.raises(InputError, match="extensions/head/kernel would never be trained"):
-        rehearse(make_agent(configure("Recall", agent=f"{path}:Late")))
+        trace_agent(make_agent(configure("Recall", agent=f"{path}:Late")))
     with pytest.raises(InputError, match=r"kernel.*log_alpha.* would be neither"):
-        rehearse(make_agent(configure("Recall", agent=f"{path}:Bare")))
+        trace_agent(make_agent(configure("Recall", agent=f"{path}:Bare")))
     with pytest.raises(InputError, match="neither trained nor saved"):
-        rehearse(make_agent(configure("Recall", agent__network=f"{path}:Private")))
+        trace_agent(make_agent(configure("Recall", agent__network=f"{path}:Private")))
 
     config = configure("Recall", agent__network=f"{path}:half_frozen")
-    rehearse(agent := make_agent(config))
+    trace_agent(agent := make_agent(config))
     before = agent.network.encoder.custom.get_weights()
     agent.update(agent.prepare(play_batch(config, agent)), update_context())
     pairs = zip(before, agent.network.encoder.custom.get_weights(), strict=True)

@@ -113,8 +113,8 @@ def test_only_stand_ins_for_infinity_count_as_no_bound(high, is_bounded):
 
 
 def test_actions_stretch_to_millions_but_for_a_run_that_began_otherwise():
-    assert probe_spec(config("Millions")).action.centre_and_reach() == (1e6, 1e6)
+    assert probe_spec(config("Millions")).action.centre_and_half_range() == (1e6, 1e6)
     began_otherwise = probe_spec(config("Millions", largest_bound=1e6)).action
     stored = {"shape": [1], "dtype": "float32", "minimum": 0.0, "maximum": 2e6}
     assert specs.from_json(stored) == began_otherwise
-    assert began_otherwise.centre_and_reach() == (0, 1)
+    assert began_otherwise.centre_and_half_range() == (0, 1)

@@ -83,7 +83,9 @@ def test_a_sweep_of_0_2_0_resumes_gains_seeds_and_is_reported_as_before(volley):
     text = (RELEASED / "sweep.yaml").read_text().replace("[1]", "[1, 2]").replace("600", "800")
     (volley.folder / "sweep.yaml").write_text(text)
     volley("sweep", "sweep.yaml", "--out=out")
-    assert "The replay is back" in (out / "dqn/CartPole-v1/seed-1/logs/train.log").read_text()
+    assert (
+        "The replay buffer is back" in (out / "dqn/CartPole-v1/seed-1/logs/train.log").read_text()
+    )
     for folders in ([out], out.glob("*/*/seed-*")):  # with the sweep's names, and without
         entries = study.load(list(map(str, folders)), Rule(), [], pools=True).scored
         assert sorted(entry.variant for entry in entries) == ["dqn", "dqn", "ppo", "ppo"]

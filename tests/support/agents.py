@@ -15,8 +15,8 @@ from volley.launch.rundir.run_directory import RunDirectory
 from volley.rl.acting.rollout_worker import RolloutWorker
 from volley.rl.core import variables
 from volley.rl.core.agent import Compute, UpdateContext
+from volley.rl.core.batch import Batch
 from volley.rl.core.monitor import Monitor
-from volley.rl.core.step import Batch
 from volley.rl.storage import checkpoints
 from volley.rl.tables.unrolls import Origin, pack, stack, unpack
 

@@ -16,8 +16,8 @@ import tree
 from tests.support.agents import configure, make_agent, play_unrolls
 from volley.launch.system import runtime
 from volley.rl.core import variables
+from volley.rl.core.batch import Batch
 from volley.rl.core.monitor import Monitor
-from volley.rl.core.step import Batch
 from volley.rl.distributed.devices import choose_device
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.distributed.strategy import Strategy

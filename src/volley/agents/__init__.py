@@ -29,14 +29,14 @@ AGENTS = {
 
 def agent_class(name: str) -> "type[Agent]":
     if plugins.is_plugin(name):
-        return _users_agent(name)
+        return _user_agent_class(name)
     if name not in AGENTS:
         raise unknown("agent", name, AGENTS)
     module, attribute = AGENTS[name].split(".")
     return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
 
 
-def _users_agent(reference: str) -> "type[Agent]":
+def _user_agent_class(reference: str) -> "type[Agent]":
     from volley.rl.core.agent import Agent, AgentConfig
 
     agent = plugins.load(reference)

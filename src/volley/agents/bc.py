@@ -10,9 +10,10 @@ from volley.agents.base.configs import Hyperparameters, ReplayConfig
 from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
+from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Compute, UpdateContext
-from volley.rl.core.step import Batch, Step
+from volley.rl.core.batch import Batch
 from volley.rl.distributed.replicas import mean_share
 from volley.rl.networks import layers
 from volley.rl.networks.base import Network
@@ -29,7 +30,9 @@ class BcConfig(ReplayConfig):
 
     def check(self, spec: EnvSpec) -> None:
         if not (actions.is_discrete(spec.action) or actions.is_continuous(spec.action)):
-            raise actions.unfit(self.name, "one Discrete action or one Box of floats", spec.action)
+            raise actions.unsupported_action_error(
+                self.name, "one Discrete action or one Box of floats", spec.action
+            )
         super().check(spec)
 
 

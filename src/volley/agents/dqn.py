@@ -22,9 +22,10 @@ from volley.common.errors import InputError
 from volley.common.settings import setting
 from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
+from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Compute, UpdateContext
-from volley.rl.core.step import Batch, Leap, Step, leap
+from volley.rl.core.batch import Batch, Leap, leap
 from volley.rl.distributed import replicas
 from volley.rl.losses import value
 from volley.rl.networks.targets import TargetNetwork

@@ -11,9 +11,10 @@ from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.agents.base.reward_scale import RewardScaler
 from volley.common.settings import setting
 from volley.envs.specs import Nest
+from volley.envs.step import Step
 from volley.rl.core.agent import ActContext, UpdateContext
+from volley.rl.core.batch import Batch, transitions
 from volley.rl.core.experience import Unrolls
-from volley.rl.core.step import Batch, Step, transitions
 from volley.rl.distributed.replicas import mean_share, standardize
 from volley.rl.losses.returns import vtrace
 from volley.rl.networks.last_action import with_batch_inputs, with_inputs, with_last_action

@@ -12,10 +12,11 @@ from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.agents.base.reward_scale import RewardScaler
 from volley.common.settings import setting
 from volley.envs.specs import ArraySpec, Nest
+from volley.envs.step import Step
 from volley.rl.core.agent import ActContext, UpdateContext
+from volley.rl.core.batch import Batch, transitions, without_last_row
 from volley.rl.core.experience import Unrolls
 from volley.rl.core.graphs import compiled
-from volley.rl.core.step import Batch, Step, transitions, without_last_row
 from volley.rl.distributed.replicas import mean_share, standardize
 from volley.rl.losses.returns import accumulate_backwards, generalized_advantages
 from volley.rl.networks.last_action import with_batch_inputs, with_inputs, with_last_action

@@ -16,9 +16,10 @@ from volley.agents.base.q_learning import (
 from volley.agents.base.reward_scale import RewardScaler
 from volley.common.settings import setting
 from volley.envs.specs import Nest
+from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, UpdateContext
-from volley.rl.core.step import Batch, Step, transitions, without_last_row
+from volley.rl.core.batch import Batch, transitions, without_last_row
 from volley.rl.distributed.replicas import mean_share
 from volley.rl.losses.returns import lambda_returns
 from volley.rl.losses.value import of_action

@@ -19,10 +19,11 @@ from volley.agents.base.reward_scale import RewardScaler
 from volley.common.errors import InputError
 from volley.common.settings import setting
 from volley.envs.specs import Nest
+from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, UpdateContext
+from volley.rl.core.batch import Batch, transitions
 from volley.rl.core.experience import Windows
-from volley.rl.core.step import Batch, Step, transitions
 from volley.rl.distributed.replicas import mean_share
 from volley.rl.losses.returns import n_step_returns
 from volley.rl.losses.value import (

@@ -15,9 +15,10 @@ from volley.common.settings import setting
 from volley.envs import specs
 from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
+from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Compute, UpdateContext
-from volley.rl.core.step import Batch, Step, leap
+from volley.rl.core.batch import Batch, leap
 from volley.rl.distributed.replicas import mean_share
 from volley.rl.networks import layers
 from volley.rl.networks.base import Network
@@ -39,7 +40,7 @@ class SacConfig(ValueConfig, ReplayConfig):
     def check(self, spec: EnvSpec) -> None:
         action = spec.action
         if not actions.is_continuous(action):
-            raise actions.unfit(self.name, "one Box of floats", action)
+            raise actions.unsupported_action_error(self.name, "one Box of floats", action)
         if not action.is_bounded.all():
             raise InputError(
                 f"{self.name} squashes actions into their bounds, but those are {action.minimum} "

@@ -37,7 +37,7 @@ def mounted(text: str | Path) -> str | Path:
 
 
 def check_mounted(path: Path) -> None:
-    if is_out_of_sight(path):
+    if is_unmounted(path):
         bucket = _bucket_of(path)
         raise InputError(
             f"this machine cannot see {url(path)}. Copy it (gcloud storage cp --recursive), or "
@@ -49,7 +49,7 @@ def holds(path: Path) -> bool:
     return MOUNT in path.parents
 
 
-def is_out_of_sight(path: Path) -> bool:
+def is_unmounted(path: Path) -> bool:
     return holds(path) and not _bucket_of(path).is_dir()
 
 

@@ -137,7 +137,7 @@ def creating_folder(path: Path, overwrite: bool, kind: FolderKind | None = None)
 
 
 @contextlib.contextmanager
-def leaving_no_partial(output: Path | None) -> Iterator[None]:
+def removing_partial_files(output: Path | None) -> Iterator[None]:
     """Cleans up after a fork of this process that was killed while it wrote `output`."""
     try:
         yield

@@ -82,7 +82,7 @@ def describe_edits() -> Iterator[str]:
             yield f"{original} {EDITED} {code}"
 
 
-def users_modules() -> dict[str, str]:
+def user_modules() -> dict[str, str]:
     """Gives the file of each module that plug-ins have brought in and that is not installed."""
     folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
     installed = [Path(folder).resolve() for folder in (*folders, str(Path(__file__).parent))]

@@ -67,7 +67,7 @@ class ArraySpec:
         count = int((self.maximum.astype(np.int64) - self.minimum).max()) + 1
         return count if count * math.prod(self.shape) <= _MOST_CATEGORIES else None
 
-    def centre_and_reach(self) -> tuple[np.ndarray, np.ndarray]:
+    def centre_and_half_range(self) -> tuple[np.ndarray, np.ndarray]:
         """Gives the middle of the bounds and their distance from it, or 0 and 1 without any."""
         is_bounded = self.is_bounded
         low = np.where(is_bounded, self.minimum, -1).astype(np.float64)

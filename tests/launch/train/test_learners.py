@@ -41,7 +41,7 @@ def test_two_learners_outlive_a_kill_and_an_absent_actor_and_stop_on_a_signal(vo
     process.send_signal(signal.SIGINT)
     result = volley.finish(process, status=130, seconds=10)
     assert result.stdout.count("Restarting") == 1 and "Stopped and saved" in result.stdout
-    assert result.stdout.count("The replay is back") == 2
+    assert result.stdout.count("The replay buffer is back") == 2
     assert all(map(is_gone, pids)) and result.stderr == ""
     assert "Traceback" not in (run.path / "logs/learner-1.log").read_text()
     saved = checkpoints.read(run.checkpoints[-1])

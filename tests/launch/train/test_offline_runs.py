@@ -88,7 +88,7 @@ def test_bc_clones_for_whole_epochs_and_resumes_for_more(volley, games):
     assert volley.run.metrics[-1]["replay_inserts"] == 2 * steps
     assert newest(volley.run, "accuracy") > 0.9
 
-    assert "The replay is back" in volley.train(*sets(dataset__epochs=3)).stdout
+    assert "The replay buffer is back" in volley.train(*sets(dataset__epochs=3)).stdout
     assert volley.run.summary["steps"] == 3 * steps
     assert "no longer add up" in volley.train(f"--dataset={games}", status=2).stderr
     assert "dataset.path" in volley.train("--dataset=none", "--frames=1M", status=2).stderr

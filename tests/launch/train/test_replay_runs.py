@@ -37,7 +37,7 @@ def test_samples_per_insert_hold_and_the_replay_resumes(volley, agent, actors, r
     assert last["replay_samples"] == pytest.approx(16 * last["learner_steps"], abs=4 * 32)
 
     before = checkpoints.read(run.checkpoints[-1])
-    assert "The replay is back" in volley.train("--actors=2", "--frames=7500").stdout
+    assert "The replay buffer is back" in volley.train("--actors=2", "--frames=7500").stdout
     resumed = run.metrics[len([m for m in run.metrics if m["frames"] <= last["frames"]])]
     assert resumed["replay_size"] > last["replay_size"]
     assert run.summary["learner_steps"] > last["learner_steps"]
@@ -56,7 +56,7 @@ def test_a_replay_run_outlives_its_actor_and_its_learner_and_stops_on_a_signal(v
     run.await_progress(2000)
     process.send_signal(signal.SIGINT)
     output = volley.finish(process, status=130, seconds=10).stdout
-    assert "The replay is back" in output and "Stopped and saved" in output
+    assert "The replay buffer is back" in output and "Stopped and saved" in output
     run.assert_whole_records()
 
 

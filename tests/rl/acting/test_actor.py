@@ -11,9 +11,9 @@ from tests.support.agents import assert_same, configure, make_agent, tensors
 from tests.support.runs import wait_for
 from volley.envs.factory import make_envs
 from volley.rl.acting.actor import Actor, ActorPlacement
+from volley.rl.core.batch import Batch
 from volley.rl.core.monitor import Monitor, Stopped
 from volley.rl.core.prefetch import Prefetcher
-from volley.rl.core.step import Batch
 from volley.rl.distributed import ports
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.tables.control import ControlServer, WeightsVersion

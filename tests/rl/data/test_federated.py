@@ -11,8 +11,8 @@ from volley import data
 from volley.common.errors import InputError
 from volley.launch.policy.sources import open_source
 from volley.rl.core import variables
-from volley.rl.core.step import leap
-from volley.rl.data.federated import Federation, minibatches
+from volley.rl.core.batch import leap
+from volley.rl.data.federated import FederatedAveraging, minibatches
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,7 @@ def test_one_full_batch_sgd_step_a_round_equals_training_on_the_pooled_data(fold
     recordings = {client: data.Recording(clients[client]) for client in clients}
     everything = data.Recording(clients.pooled)
     (batch,) = minibatches(everything, config.agent.experience, np.random.default_rng(0))
-    federation = Federation(federated, seed=0)
+    federation = FederatedAveraging(federated, seed=0)
     for _ in range(3):
         metrics = federation.round(recordings, progress=0)
         loss = pooled.update(tensors(batch), update_context())["loss"]
@@ -66,7 +66,9 @@ def test_one_full_batch_sgd_step_a_round_equals_training_on_the_pooled_data(fold
 def test_input_statistics_are_those_of_the_pooled_data(folder):
     agent = make_agent(configure("Nested", agent="bc", agent__minibatch_size=1000))
     clients = data.Clients(folder, by="file")
-    Federation(agent, seed=0).round({c: data.Recording(clients[c]) for c in clients}, progress=0)
+    FederatedAveraging(agent, seed=0).round(
+        {c: data.Recording(clients[c]) for c in clients}, progress=0
+    )
     everything = data.Recording(clients.pooled)
     (batch,) = minibatches(everything, agent.config.experience, np.random.default_rng(0))
     seen, normalizer = batch.steps.observation["a/b"], agent.network.encoder.normalizers["0"]

@@ -7,7 +7,7 @@ import tree
 from tests.support.agents import configure, make_agent
 from tests.support.recordings import record_random
 from volley.rl.core.monitor import Monitor
-from volley.rl.data.playback import Follower, Playback, share_of
+from volley.rl.data.playback import Playback, PlaybackWorker, share_of
 from volley.rl.data.recording import Recording
 
 
@@ -39,7 +39,7 @@ def test_reading_resumes_in_the_episode_that_the_steps_point_to(recording):
 def test_the_decisions_are_the_recorded_rows_and_then_filler(recording, name, slots):
     agent = make_agent(configure("Nested", agent=name))
     playback = Playback(recording.episodes(), recording.spec, slots, Monitor())
-    follower = Follower(agent, playback, range(slots), 1, Monitor())
+    follower = PlaybackWorker(agent, playback, range(slots), 1, Monitor())
     decisions = [follower.step() for _ in range(recording.count().rows)]
     assert decisions[-1].step.is_filler.all()
     assert bool(tree.flatten(decisions[0].step.extras)) == (name == "r2d2")

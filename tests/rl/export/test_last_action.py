@@ -16,7 +16,7 @@ from volley.launch.policy.predict import predict
 from volley.launch.policy.sources import open_source
 from volley.rl.core.monitor import Monitor
 from volley.rl.data.outputs import Output
-from volley.rl.data.playback import Follower, Playback
+from volley.rl.data.playback import Playback, PlaybackWorker
 from volley.rl.data.recording import Episode
 from volley.rl.tables.unrolls import join
 
@@ -95,6 +95,6 @@ def test_offline_training_remembers_the_recorded_actions(played):
     )
     episode = Episode(0, steps._replace(extras=()), np.zeros(8))
     with contextlib.closing(Playback(iter([episode]), agent.spec, 1, Monitor())) as playback:
-        follower = Follower(agent, playback, [0], 1, Monitor())
+        follower = PlaybackWorker(agent, playback, [0], 1, Monitor())
         followed = join([follower.step().step for _ in range(8)], 0)
     np.testing.assert_allclose(values(followed)[:, 0], values(steps), atol=1e-5)

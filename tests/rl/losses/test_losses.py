@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 
 from volley.agents.ppo import clipped_surrogate_loss
-from volley.rl.core.step import Step, transitions
+from volley.envs.step import Step
+from volley.rl.core.batch import transitions
 from volley.rl.losses import returns, value
 from volley.rl.networks.distributions import Categorical
 

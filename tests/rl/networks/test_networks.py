@@ -6,7 +6,7 @@ import tree
 from tests.support.agents import configure, make_agent, play_batch
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec
-from volley.rl.core.agent import PLAIN
+from volley.rl.core.agent import DEFAULT_COMPUTE
 from volley.rl.networks.distributions import Gaussian
 from volley.rl.networks.encoder import Encoder, EncoderConfig, _as_vector
 from volley.rl.networks.images import image_layout
@@ -17,7 +17,7 @@ def image_encoder(shape, torso="nature", centres=False, padding="cover"):
     spec = EnvSpec(ArraySpec(shape, np.uint8), (), is_frame_stack=True)
     config = EncoderConfig(network=torso, padding=padding, centre_images=centres, layer_norm=False)
     with seeded(1):
-        return Encoder(config, spec, PLAIN)
+        return Encoder(config, spec, DEFAULT_COMPUTE)
 
 
 @pytest.mark.parametrize("padding", ["valid", "same"])
@@ -95,7 +95,7 @@ def test_a_scaled_image_equals_its_bytes():
     for image, white in [(pixels, 255), (np.float32(pixels / 255), 1)]:
         spec = EnvSpec(ArraySpec(image.shape[1:], image.dtype, 0, white), ())
         with seeded(1):
-            encoder = Encoder(EncoderConfig(network="small"), spec, PLAIN)
+            encoder = Encoder(EncoderConfig(network="small"), spec, DEFAULT_COMPUTE)
         encoder.update_statistics(tf.constant(image[None]))
         features.append(encoder(tf.constant(image)))
     np.testing.assert_array_equal(*features)

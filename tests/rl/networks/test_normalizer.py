@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec
-from volley.rl.core.agent import PLAIN
+from volley.rl.core.agent import DEFAULT_COMPUTE
 from volley.rl.networks.encoder import Encoder, EncoderConfig
 from volley.rl.networks.layers import seeded
 from volley.rl.networks.normalizer import Normalizer
@@ -66,7 +66,7 @@ def test_an_encoder_gives_the_same_features_in_any_units():
         spec = {"x": ArraySpec((1,), np.float32), "kind": ArraySpec((), np.int32, 0, 2)}
         observation = {"x": tf.constant(values[None]), "kind": tf.ones([1, 600], tf.int32)}
         with seeded(1):
-            encoder = Encoder(EncoderConfig(), EnvSpec(spec, ()), PLAIN)
+            encoder = Encoder(EncoderConfig(), EnvSpec(spec, ()), DEFAULT_COMPUTE)
         encoder.update_statistics(observation)
         features.append(encoder(observation))
     np.testing.assert_allclose(*features, atol=1e-3)

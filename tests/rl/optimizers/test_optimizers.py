@@ -4,7 +4,7 @@ import tensorflow as tf
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.optimizers.optimizer import Optimizer
-from volley.rl.optimizers.refresher import Refresher
+from volley.rl.optimizers.soap_refresher import SoapRefresher
 from volley.rl.optimizers.update_rule import Coefficients
 
 
@@ -30,7 +30,7 @@ def our_step(variable, rate, name, **options):
         optimizer.minimize(loss, tape, tf.constant(rate))
 
     strategy = Strategy(tf.distribute.OneDeviceStrategy("/CPU:0"))
-    step.refresher = Refresher([optimizer], strategy, Monitor())
+    step.refresher = SoapRefresher([optimizer], strategy, Monitor())
     return step
 
 

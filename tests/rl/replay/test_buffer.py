@@ -11,8 +11,8 @@ from tests.support.agents import assert_same, configure, make_agent
 from volley.common.errors import InputError
 from volley.envs.factory import make_envs
 from volley.rl.acting.rollout_worker import RolloutWorker
+from volley.rl.core.batch import Batch
 from volley.rl.core.monitor import Monitor
-from volley.rl.core.step import Batch
 from volley.rl.distributed import ports
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.losses.value import importance_weights
@@ -182,7 +182,7 @@ def test_a_shard_without_a_directory_serves_and_saves_nothing():
 def test_slow_saves_come_seldom(tmp_path, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(saved_replay.time, "monotonic", lambda: clock[0])
-    manager = saved_replay.Snapshots(tmp_path, "run", every_seconds=10)
+    manager = saved_replay.ReplaySaver(tmp_path, "run", every_seconds=10)
     monkeypatch.setattr(manager, "_write", lambda _: clock.__setitem__(0, 6.0))
     manager.save(None, steps=1)
     clock[0] = 6 / 0.05

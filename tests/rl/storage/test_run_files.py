@@ -273,7 +273,7 @@ def test_only_the_runs_own_replay_is_resumed_from_pruned_and_dropped(tmp_path):
     run = tmp_path / "run"
     start_run(run)
     replay, run_id = run / "replay", RunDirectory(run).run_id
-    saves = saved_replay.Snapshots(replay, run_id, every_seconds=0)
+    saves = saved_replay.ReplaySaver(replay, run_id, every_seconds=0)
     with ports.reserve() as reserved:
         table = TableSpec("rows", {"row": ArraySpec((), np.int64)}, max_items=1)
         server = TableServer(Endpoint(run_id, reserved.getsockname()[1]), [table], saves.unfinished)

@@ -46,7 +46,7 @@ def test_the_best_goes_by_evaluations_from_the_first_one_on(tmp_path):
 
     def evaluate(storage, frames, score):
         weights = {name: array + frames for name, array in variables.read(agent.policy).items()}
-        storage.enter_evaluation(
+        storage.record_evaluation(
             Evaluation(WeightsVersion(0, 1, frames), weights, [Game(score, 9, False)])
         )
         return weights

@@ -9,9 +9,10 @@ from volley.agents.base.configs import UnrollConfig, ValueConfig
 from volley.common.settings import setting
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, Nest
+from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Compute, Metrics
-from volley.rl.core.step import Step, transitions
+from volley.rl.core.batch import transitions
 from volley.rl.distributed import replicas
 from volley.rl.losses.returns import lambda_returns
 from volley.rl.networks import layers
@@ -35,7 +36,9 @@ class ActorCriticConfig(LstmConfig, ValueConfig, UnrollConfig):
 
     def check(self, spec: EnvSpec) -> None:
         if not (actions.is_discrete(spec.action) or actions.is_continuous(spec.action)):
-            raise actions.unfit(self.name, "one Discrete action or one Box of floats", spec.action)
+            raise actions.unsupported_action_error(
+                self.name, "one Discrete action or one Box of floats", spec.action
+            )
         super().check(spec)
 
 

@@ -8,8 +8,16 @@ import tensorflow as tf
 from volley.agents.base.reward_scale import RewardScaler
 from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
-from volley.rl.core.agent import PLAIN, PRIORITY, Agent, Compute, Metrics, UpdateContext, Variables
-from volley.rl.core.step import Batch
+from volley.rl.core.agent import (
+    DEFAULT_COMPUTE,
+    PRIORITY,
+    Agent,
+    Compute,
+    Metrics,
+    UpdateContext,
+    Variables,
+)
+from volley.rl.core.batch import Batch
 from volley.rl.core.variables import named_variables
 from volley.rl.distributed import replicas
 from volley.rl.networks.base import Network
@@ -35,7 +43,7 @@ class Loss(NamedTuple):
 class NetworkAgent(Agent):
     """Holds the variables and takes the gradient steps. The algorithm is all in the subclass."""
 
-    def __init__(self, config: Any, spec: EnvSpec, compute: Compute = PLAIN) -> None:
+    def __init__(self, config: Any, spec: EnvSpec, compute: Compute = DEFAULT_COMPUTE) -> None:
         super().__init__(config, spec, compute)
         self._reward_scaler = self.make_reward_scaler()
         self.network: Any = self.make_built_network()

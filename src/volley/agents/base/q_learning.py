@@ -31,7 +31,7 @@ class QConfig(ValueConfig, NetworkConfig):
 
     def check(self, spec: EnvSpec) -> None:
         if not actions.is_discrete(spec.action):
-            raise actions.unfit(self.name, "one Discrete action", spec.action)
+            raise actions.unsupported_action_error(self.name, "one Discrete action", spec.action)
         super().check(spec)
 
 

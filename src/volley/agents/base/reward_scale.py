@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection
 import tensorflow as tf
 
 from volley.agents.base.actor_critic import ValueScale
+from volley.envs.step import Step
 from volley.rl.core.agent import Metrics, Variables
-from volley.rl.core.step import Batch, Step
+from volley.rl.core.batch import Batch
 from volley.rl.core.variables import named_variables
 from volley.rl.distributed import replicas
 

@@ -59,7 +59,7 @@ def configure(
             directory.check_resumable()
             plugin_copies.use(directory.path)
             before, config = resolve_resume(stored, *layers)
-        elif is_named and cluster and buckets.is_out_of_sight(directory.path):
+        elif is_named and cluster and buckets.is_unmounted(directory.path):
             config, cluster = _resolve_without_directory(given, defaults, cluster)
             before = config
         else:
@@ -93,7 +93,7 @@ def _located(layer: Layer, locate: Callable[[str], str | Path]) -> Layer:
 
 def _can_read(dataset: str | None) -> bool:
     """A dataset in a bucket that only a job's machines mount is left to their chief."""
-    if not dataset or buckets.is_out_of_sight(Path(dataset)):
+    if not dataset or buckets.is_unmounted(Path(dataset)):
         return False
     extras.require("data", "--dataset")
     return True

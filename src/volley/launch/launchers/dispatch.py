@@ -34,16 +34,14 @@ def launch(setup: Setup, is_dry_run: bool) -> None:
     placement["actors.count"] = cluster.actor.size
     runtime.start_tensorflow(threads=1, uses_gpu=False)
     with runtime.output_to_stderr():
-        users_modules = forking.call_in_child(
-            lambda: _check(setup), config.launcher.compile_seconds
-        )
+        user_modules = forking.call_in_child(lambda: _check(setup), config.launcher.compile_seconds)
     launch_spec = LaunchSpec(
         dataclasses.replace(cluster, port=cluster.port or secrets.choice(_PORTS)),
         launch_id=secrets.token_hex(4),
         silence_seconds=config.launcher.hang_seconds,
         run_dir=str(setup.directory.path),
         layers=[*map(portable, setup.layers), placement],
-        plugins=plugin_copies.read(users_modules),
+        plugins=plugin_copies.read(user_modules),
     )
     importlib.import_module(f"{__package__}.{name}").launch(Plan(config, launch_spec, is_dry_run))
 
@@ -56,7 +54,7 @@ def _check(setup: Setup) -> dict[str, str]:
         run_checks.check_inputs(config, spec)  # its settings are stored before a chief starts
     else:
         run_checks.try_agent(config, spec, None, config.agent.name)
-    return plugins.users_modules()
+    return plugins.user_modules()
 
 
 def _default_cluster(setup: Setup) -> Cluster:

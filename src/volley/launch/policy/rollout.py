@@ -41,7 +41,7 @@ def playing(
     watchdog, layers = make_watchdog(operand, layers)
     seed = seeds.derive(seed, seeds.Stream.EVALUATION)
     with runtime.output_to_stderr():
-        with watchdog.patience():
+        with watchdog.grace_period():
             source = open_source(operand, layers, checkpoint_name)
             envs = make_envs(source.env, slot_seeds(seed, episodes), threads, renders=renders)
         with watchdog.closing(envs):

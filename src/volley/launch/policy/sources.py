@@ -47,7 +47,7 @@ def open_source(
         return Source(_env_of(policy, layers), ExportedAgent(policy), policy.manifest.frames)
     stored = directory.require_config()
     plugin_copies.use(directory.path)
-    runtime.hush_xla()
+    runtime.silence_first_xla_log()
     env = resolve(stored, *layers).env
     checkpoint = _read_checkpoint(directory.path, checkpoint_name or "newest")
     message = f"this agent cannot play {env.name}"
@@ -66,7 +66,7 @@ def open_policy(
     watchdog, layers = make_watchdog(str(directory.path), layers)
     if keys := [key for layer in layers for key in layer]:
         raise unknown("setting", keys[0], _TIMEOUTS)
-    with watchdog.patience():
+    with watchdog.grace_period():
         if _is_export(directory):
             return _load_export(directory, checkpoint_name)
         env, agent, frames = open_source(str(directory.path), (), checkpoint_name)

@@ -28,7 +28,7 @@ _PLUGIN_SETTINGS = ("agent.name", "agent.network")
 
 class Findings(NamedTuple):
     spec: EnvSpec
-    users_modules: dict[str, str]
+    user_modules: dict[str, str]
 
 
 def check(
@@ -44,9 +44,9 @@ def check(
                 f"learner.count is {config.learner.count}, but --launcher=inline and --debug run "
                 "in one process, which holds one learner"
             )
-        with Watchdog(compile_seconds=config.launcher.compile_seconds).patience():
+        with Watchdog(compile_seconds=config.launcher.compile_seconds).grace_period():
             _check_devices(config, is_one_host)
-            return check_beyond_devices(config, resumed, is_one_host)
+            return check_env_and_agent(config, resumed, is_one_host)
     if runtime.has_tensorflow_started():
         raise InputError(
             f"loading {config.agent.name} runs TensorFlow, after which no role can be forked. "
@@ -56,7 +56,7 @@ def check(
     def work() -> list[dict[str, Any]]:
         runtime.start_tensorflow(threads=1, uses_gpu=True)
         _check_devices(config, is_one_host)
-        spec, modules = check_beyond_devices(config, resumed, is_one_host)
+        spec, modules = check_env_and_agent(config, resumed, is_one_host)
         return [spec.to_json(), modules]
 
     spec, modules = forking.call_in_child(work, config.launcher.compile_seconds)
@@ -102,7 +102,7 @@ def _check_devices(config: RunConfig, is_one_host: bool) -> None:
         choose_device("gpu", "float32")
 
 
-def check_beyond_devices(config: RunConfig, resumed: Path | None, is_one_host: bool) -> Findings:
+def check_env_and_agent(config: RunConfig, resumed: Path | None, is_one_host: bool) -> Findings:
     spec = probe_spec(config.env)
     config.agent.check(spec)
     memory_budget.check_rounds(config, spec)
@@ -118,9 +118,9 @@ def check_beyond_devices(config: RunConfig, resumed: Path | None, is_one_host: b
             agent = try_agent(config, spec, weights, source)
             if has_plugin:
                 with trying(f"a trial update of {config.agent.name}"):
-                    dry_run.rehearse(agent)
+                    dry_run.trace_agent(agent)
             if has_replay:
                 memory_budget.check_replay(
                     config, agent, 1 if is_one_host else config.learner.count
                 )
-    return Findings(spec, plugins.users_modules())
+    return Findings(spec, plugins.user_modules())

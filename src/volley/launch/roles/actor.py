@@ -60,7 +60,7 @@ def _offline(
     from volley.launch.config import offline
     from volley.rl.data import playback
 
-    with channel.patience():
+    with channel.grace_period():
         recording = offline.open_recording(job.config, job.spec)
     if recording.is_stream and placement.restarts:
         raise RunError("a stream cannot be read again. The same command goes on with a new one")
@@ -72,7 +72,7 @@ def _offline(
         )
         return playback.Playback(episodes, job.spec, len(placement.slots), channel)
 
-    return recorded_envs, playback.Follower
+    return recorded_envs, playback.PlaybackWorker
 
 
 @contextlib.contextmanager
@@ -80,7 +80,7 @@ def _blank_agent(job: Job, choice: DeviceChoice, channel: Channel) -> Iterator[A
     device = choose_device(choice, acting_precision(job.config.learner.precision))
     with tf.device(device.name):
         agent = build_agent(job.config, job.spec, Compute(device.precision), is_blank=True)
-        channel.send(needs_patience=False)
+        channel.send(in_grace_period=False)
         yield agent
 
 

@@ -53,10 +53,10 @@ class Channel(Monitor):
             self.send()
 
     @contextlib.contextmanager
-    def patience(self) -> Iterator[None]:
-        self.send(needs_patience=True)
+    def grace_period(self) -> Iterator[None]:
+        self.send(in_grace_period=True)
         yield  # no `finally`: after a failure, the grace period lasts while the role closes
-        self.send(needs_patience=False)
+        self.send(in_grace_period=False)
 
     def say(self, message: str) -> None:
         self.send(say=message, log=message)

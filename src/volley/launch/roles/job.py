@@ -15,7 +15,7 @@ from volley.launch.config.run_config import RunConfig
 from volley.launch.rundir.run_directory import FORMAT
 from volley.launch.system import cores
 from volley.launch.system.cores import Placement
-from volley.rl.core.agent import PLAIN, Agent, Compute
+from volley.rl.core.agent import DEFAULT_COMPUTE, Agent, Compute
 from volley.rl.distributed.devices import has_nvidia_driver
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.networks.layers import seeded
@@ -87,7 +87,7 @@ def place_apart(config: RunConfig, own_cores: int) -> Placement:
 
 
 def build_agent(
-    config: RunConfig, spec: EnvSpec, compute: Compute = PLAIN, is_blank: bool = False
+    config: RunConfig, spec: EnvSpec, compute: Compute = DEFAULT_COMPUTE, is_blank: bool = False
 ) -> Agent:
     """A blank agent is quicker to build, and of use only once it has been given weights."""
     with seeded(None if is_blank else seeds.derive(config.seed, seeds.Stream.WEIGHTS)):

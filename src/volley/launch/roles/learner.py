@@ -79,7 +79,7 @@ def _lead(
                 log_seconds=config.learner.log_seconds,
                 evaluate_every_frames=config.evaluator.every_frames,
             )
-            channel.send(needs_patience=False)
+            channel.send(in_grace_period=False)
             chief.run()
             channel.send(is_closing=True)  # first, so that the other roles' exits are expected
             channel.send(summary=chief.close(), is_finished=chief.is_finished)
@@ -97,7 +97,7 @@ def _follow(
 ) -> None:
     with contextlib.ExitStack() as servers:
         learner = _open_learner(job, agent, strategy, collective, channel, servers)
-        channel.send(needs_patience=False)
+        channel.send(in_grace_period=False)
         try:
             learner.follow()
         except NotFiniteError as error:

@@ -26,7 +26,7 @@ def serve(job: Job, channel: Channel) -> None:
         channel.say(f"TensorBoard is at {server.launch()}")
     except program.TensorBoardServerException as error:
         raise RunError(error.msg) from error
-    channel.send(needs_patience=False)
+    channel.send(in_grace_period=False)
     while True:
         channel.heartbeat()
         time.sleep(_HEARTBEAT_SECONDS)

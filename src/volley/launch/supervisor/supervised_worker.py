@@ -34,7 +34,7 @@ class SupervisedWorker:
         self._has_begun = False
         self.policy.record_start()
         self.silent_seconds = 0.0
-        self.needs_patience = True
+        self.in_grace_period = True
         self.grace_seconds = job.config.launcher.compile_seconds  # until it says what it needs
         self._was_slow = False
         self.failure: str | None = None
@@ -46,9 +46,9 @@ class SupervisedWorker:
     def messages(self) -> Iterator[dict[str, Any]]:
         for message in self.worker.messages():
             self.silent_seconds = 0.0
-            self.needs_patience = message.get("needs_patience", self.needs_patience)
+            self.in_grace_period = message.get("in_grace_period", self.in_grace_period)
             self.grace_seconds = message.get("grace_seconds", self.grace_seconds)
-            self._has_begun |= not self.needs_patience
+            self._has_begun |= not self.in_grace_period
             self.failure = message.get("failure", self.failure)
             if "log" in message:
                 append_to_log(self._log, f"{message['log']}\n")
@@ -69,7 +69,7 @@ class SupervisedWorker:
     def is_newly_slow(self, seconds: float) -> bool:
         """True once in each grace period that lasts this long."""
         was_slow = self._was_slow
-        self._was_slow = self.needs_patience and self.silent_seconds > seconds
+        self._was_slow = self.in_grace_period and self.silent_seconds > seconds
         return self._was_slow and not was_slow
 
     def describe_exit(self) -> str:

@@ -72,7 +72,7 @@ class Supervisor:
         with signals.deferred():
             try:
                 while not (self._is_finished or signals.received()):
-                    with watchdog.patience():
+                    with watchdog.grace_period():
                         self._start_waiting()
                         self._write_roles()
                         self._poll()
@@ -209,7 +209,7 @@ class Supervisor:
 
     def _check_heartbeat(self, supervised: SupervisedWorker) -> None:
         timeout_seconds = self._config.hang_seconds
-        if supervised.needs_patience:
+        if supervised.in_grace_period:
             timeout_seconds = max(timeout_seconds, supervised.grace_seconds)
         if not supervised.role.is_learner:
             timeout_seconds += _ACTOR_MARGIN_SECONDS

@@ -28,7 +28,7 @@ class CheckedRun:
     setup: Setup
     spec: EnvSpec
     replay_bytes: float
-    users_modules: dict[str, str]  # of the whole sweep
+    user_modules: dict[str, str]  # of the whole sweep
 
     @property
     def path(self) -> Path:
@@ -43,7 +43,7 @@ def check(sweep: Sweep, folder: Path, runs_here: bool) -> list[CheckedRun]:
     """A child process tries the environments, since one may hang or crash."""
     setups = set_up(sweep, folder)
     found, modules = forking.call_in_child(
-        lambda: (_try(setups, runs_here), plugins.users_modules())
+        lambda: (_try(setups, runs_here), plugins.user_modules())
     )
     return [
         CheckedRun(planned, setup, EnvSpec.from_json(spec), replay_bytes, modules)
@@ -62,7 +62,7 @@ def _try(setups: Mapping[PlannedRun, Setup], runs_here: bool) -> list[tuple[Any,
     checked_inputs: set[tuple[str, str]] = set()
     for planned, setup in setups.items():
         watchdog = Watchdog(compile_seconds=setup.config.launcher.compile_seconds)
-        with naming(planned), runtime.output_to_stderr(), watchdog.patience():
+        with naming(planned), runtime.output_to_stderr(), watchdog.grace_period():
             config, kind = setup.config, (planned.variant, planned.env)
             if config.launcher.name not in ("local", "inline"):
                 raise InputError("each run keeps to one machine. Give --launcher to volley sweep")
@@ -77,7 +77,7 @@ def _try(setups: Mapping[PlannedRun, Setup], runs_here: bool) -> list[tuple[Any,
             if planned.variant not in variants or (has_replay and kind not in replay_bytes):
                 if runs_here:
                     resumed = setup.directory.path if setup.stored else None
-                    run_checks.check_beyond_devices(config, resumed, is_one_host=True)
+                    run_checks.check_env_and_agent(config, resumed, is_one_host=True)
                 agent = run_checks.try_agent(config, spec, None, planned.variant)
                 replay_bytes[kind] = memory_budget.replay_bytes(config, agent)
                 variants.add(planned.variant)

@@ -71,7 +71,7 @@ def _try(run: CheckedRun, slot: Slot) -> _Trial:
     with tempfile.TemporaryDirectory(prefix="volley-") as scratch:
         directory = RunDirectory(scratch)
         with directory.locked(None):
-            plugin_copies.write(directory.path, plugin_copies.read(run.users_modules))
+            plugin_copies.write(directory.path, plugin_copies.read(run.user_modules))
             directory.write_config(
                 dataclasses.asdict(resolve({"format": FORMAT, **settings}, brief))
             )

@@ -120,7 +120,7 @@ def _slots(launcher: str, options: Options, runs: Sequence[CheckedRun]) -> list[
 
 def _write_folders(folder: Path, runs: Sequence[CheckedRun], due: Sequence[CheckedRun]) -> None:
     """Stores each run's settings and plug-ins in its folder, so that it starts with no flags."""
-    sources = plugin_copies.read(runs[0].users_modules)
+    sources = plugin_copies.read(runs[0].user_modules)
     for edit in plugins.describe_edits():
         say(edit)
     planned = [run.planned for run in runs]

@@ -179,7 +179,7 @@ def call_in_child(work: Callable[[], Any], limit_seconds: float = math.inf) -> A
         return work()
 
     def limited() -> Any:
-        with Watchdog(compile_seconds=limit_seconds).patience():
+        with Watchdog(compile_seconds=limit_seconds).grace_period():
             return work()
 
     try:
@@ -201,7 +201,7 @@ def run_watched(command: str, work: Callable[[], None], output: Path | None = No
             raise type(error)("\n".join([str(error), *plugins.describe_edits()])) from error
 
     try:
-        with signals.deferred(), files.leaving_no_partial(output):
+        with signals.deferred(), files.removing_partial_files(output):
             _watch(command, command, work_noting_edits, in_foreground=True)
     except RunError:
         if sys.stderr.isatty():

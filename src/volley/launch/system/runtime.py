@@ -109,7 +109,7 @@ def start_tensorflow(threads: int, uses_gpu: bool, other_roles: int = 0) -> None
     private_apis.stop_tensor_leak()
 
 
-def hush_xla() -> None:
+def silence_first_xla_log() -> None:
     """XLA logs its first compilation at any log level, so this does one with the log hidden."""
     import tensorflow as tf
 

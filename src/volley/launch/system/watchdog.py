@@ -27,7 +27,7 @@ class _Heartbeat(ctypes.Structure):
     _fields_ = (
         ("count", ctypes.c_uint64),
         ("timeout_seconds", ctypes.c_double),
-        ("needs_patience", ctypes.c_bool),
+        ("in_grace_period", ctypes.c_bool),
     )
 
 
@@ -55,7 +55,7 @@ class Watch:
     @property
     def setting(self) -> str:
         """Names the timeout that is in force."""
-        return f"launcher.{'compile' if self.heartbeat.needs_patience else 'hang'}_seconds"
+        return f"launcher.{'compile' if self.heartbeat.in_grace_period else 'hang'}_seconds"
 
     def add_time(self, seconds: float) -> None:
         count = self.heartbeat.count
@@ -80,14 +80,14 @@ class Watchdog(Monitor):
         self._compile_seconds = compile_seconds
 
     def watching(self) -> contextlib.AbstractContextManager[None]:
-        return _timeout(self._hang_seconds, needs_patience=False)
+        return _timeout(self._hang_seconds, in_grace_period=False)
 
-    def patience(self) -> contextlib.AbstractContextManager[None]:
-        return _timeout(self._compile_seconds, needs_patience=True)
+    def grace_period(self) -> contextlib.AbstractContextManager[None]:
+        return _timeout(self._compile_seconds, in_grace_period=True)
 
     def watched(self, rollout: Iterator[Item]) -> Iterator[Item]:
         """Times each step of an endless rollout. The first has a reset, and so a grace period."""
-        with self.patience():
+        with self.grace_period():
             item = next(rollout)
         while True:
             yield item
@@ -104,12 +104,12 @@ class Watchdog(Monitor):
 
 
 @contextlib.contextmanager
-def _timeout(seconds: float, needs_patience: bool) -> Iterator[None]:
-    before = _heartbeat.timeout_seconds, _heartbeat.needs_patience
+def _timeout(seconds: float, in_grace_period: bool) -> Iterator[None]:
+    before = _heartbeat.timeout_seconds, _heartbeat.in_grace_period
     _heartbeat.count += 1
-    _heartbeat.timeout_seconds, _heartbeat.needs_patience = seconds, needs_patience
+    _heartbeat.timeout_seconds, _heartbeat.in_grace_period = seconds, in_grace_period
     try:
         yield
     finally:
         _heartbeat.count += 1
-        _heartbeat.timeout_seconds, _heartbeat.needs_patience = before
+        _heartbeat.timeout_seconds, _heartbeat.in_grace_period = before

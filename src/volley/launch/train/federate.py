@@ -17,7 +17,7 @@ from volley.launch.rundir.run_directory import RunDirectory
 from volley.launch.system.display import say
 from volley.rl.core import variables
 from volley.rl.data.clients import Clients
-from volley.rl.data.federated import Federation
+from volley.rl.data.federated import FederatedAveraging
 from volley.rl.data.recording import Recording
 from volley.rl.storage import checkpoints
 from volley.rl.storage.counters import Counters
@@ -56,7 +56,10 @@ def federate(
     if config.init_from:
         say(init_from.load(agent, config))
     seed = seeds.derive(config.seed, seeds.Stream.MINIBATCHES)
-    federation, generator = Federation(agent, seed), np.random.default_rng(seeds.derive(seed, 0))
+    federation, generator = (
+        FederatedAveraging(agent, seed),
+        np.random.default_rng(seeds.derive(seed, 0)),
+    )
     with files.creating_folder(path, overwrite=False) as folder:
         history = []
         for done in range(rounds):

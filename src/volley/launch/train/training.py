@@ -93,12 +93,12 @@ def _supervise(
         tf.config.run_functions_eagerly(debug)
     with runtime.output_to_stderr() if dry_run else contextlib.nullcontext():
         resumed = directory.path if setup.stored else None
-        spec, users_modules = run_checks.check(config, resumed, is_inline, not cluster)
+        spec, user_modules = run_checks.check(config, resumed, is_inline, not cluster)
     if dry_run:
         print(json.dumps(config_document(dataclasses.asdict(config)), indent=2), flush=True)
         return
 
-    sources = plugin_copies.read(users_modules)
+    sources = plugin_copies.read(user_modules)
     with contextlib.ExitStack() as stack:
         coordinator = None
         if cluster:
@@ -174,7 +174,7 @@ def _describe_start(setup: Setup, is_named: bool) -> str:
         return f"Starting the run that is planned in {path}: {run}."
     if not is_named:
         return f"Starting a new run in {path}: {run}."
-    if buckets.is_out_of_sight(path):
+    if buckets.is_unmounted(path):
         return f"This machine cannot see {path}. If it holds no run, a new one starts: {run}."
     return f"Starting a new run, because there is none in {path}: {run}."
 

@@ -75,7 +75,7 @@ class Actor:
                 first = self._control.await_newest()
                 # The first observation needs the statistics that come with the weights.
                 self._control.load(first.generation, first.version)
-                with self._monitor.patience():
+                with self._monitor.grace_period():
                     envs = self._make_envs(first)
                 with contextlib.closing(envs):
                     self._play_generation(envs, first.generation)

@@ -50,7 +50,7 @@ def run_evaluator(
             seed = seeds.derive(
                 run_seed, seeds.Stream.EVALUATION, version.generation, version.frames
             )
-            with monitor.patience():
+            with monitor.grace_period():
                 envs = make_envs(slot_seeds(seed, episodes))
             with contextlib.closing(envs):
                 play = agent_play(agent, envs, seed, version.frames, monitor)

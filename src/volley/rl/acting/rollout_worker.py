@@ -41,7 +41,7 @@ class RolloutWorker:
         self.stopwatch = Stopwatch()
         state = agent.initial_state(envs.size)
         self.on_new_weights(frames)
-        with monitor.patience():
+        with monitor.grace_period():
             self.latest = envs.reset()._replace(state=state)
 
     def on_new_weights(self, frames: int) -> None:

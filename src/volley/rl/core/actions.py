@@ -18,7 +18,7 @@ def is_continuous(spec: Nest) -> bool:
     return isinstance(spec, ArraySpec) and spec.dtype.kind == "f"
 
 
-def unfit(agent_name: str, needed: str, spec: Nest) -> InputError:
+def unsupported_action_error(agent_name: str, needed: str, spec: Nest) -> InputError:
     shown = tree.map_structure(str, spec)
     return InputError(f"{agent_name} needs {needed}, but the action is {shown}")
 
@@ -38,7 +38,7 @@ def to_index(spec: ArraySpec, action: tf.Tensor) -> tf.Tensor:
 
 def from_unit(spec: ArraySpec, unit: tf.Tensor) -> tf.Tensor:
     """Scales [B, width] numbers so that -1 and 1 become the bounds, and clips to those."""
-    centre, half_range = spec.centre_and_reach()
+    centre, half_range = spec.centre_and_half_range()
     action = tf.cast(tf.reshape(unit, [-1, *spec.shape]) * half_range + centre, spec.dtype)
     return tf.clip_by_value(action, spec.minimum, spec.maximum)
 
@@ -50,6 +50,6 @@ def from_choice(spec: ArraySpec, choice: tf.Tensor) -> tf.Tensor:
 
 def to_unit(spec: ArraySpec, values: tf.Tensor) -> tf.Tensor:
     """Undoes `from_unit`. It serves for observations too."""
-    centre, half_range = spec.centre_and_reach()
+    centre, half_range = spec.centre_and_half_range()
     unit = (tf.cast(values, tf.float32) - centre) * np.reciprocal(half_range)
     return tf.reshape(unit, [-1, math.prod(spec.shape)])

@@ -14,8 +14,8 @@ from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
 from volley.envs.statistics import Moments, Statistics
 from volley.envs.step import BARE_STEP_SPEC, Step
+from volley.rl.core.batch import Batch
 from volley.rl.core.experience import Experience
-from volley.rl.core.step import Batch
 
 Metrics = dict[str, tf.Tensor]
 Variables = dict[str, tf.Variable]
@@ -32,7 +32,7 @@ class Compute:
     pieces: int = 1
 
 
-PLAIN = Compute()
+DEFAULT_COMPUTE = Compute()
 PRIORITY = "priority"
 
 
@@ -89,7 +89,7 @@ class Agent(abc.ABC):
     PRESETS: ClassVar[Presets] = {"fast": {}}
     OUTSIDE_ATARI: ClassVar[Presets] = {}
 
-    def __init__(self, config: Any, spec: EnvSpec, compute: Compute = PLAIN) -> None:
+    def __init__(self, config: Any, spec: EnvSpec, compute: Compute = DEFAULT_COMPUTE) -> None:
         self.config = config
         self.spec = spec
         self.compute = compute

@@ -36,7 +36,7 @@ class Traced:
 
         # AutoGraph is slow to start, and reads source files that may have changed since import.
         function = tf.function(flat, autograph=False, jit_compile=self._xla)
-        with self._monitor.patience():
+        with self._monitor.grace_period():
             self._graph = function.get_concrete_function(*_tensors(args))
         return tree.map_structure(lambda x: tf.zeros(x.shape, x.dtype), self._result)
 
@@ -46,7 +46,7 @@ class Traced:
         if self._graph is None:
             self.trace(*args)
         # The first run compiles.
-        with contextlib.nullcontext() if self._has_run else self._monitor.patience():
+        with contextlib.nullcontext() if self._has_run else self._monitor.grace_period():
             results = call_concrete_function(self._graph, _tensors(args))
         self._has_run = True
         return tree.unflatten_as(self._result, results)

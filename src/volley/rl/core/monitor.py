@@ -17,7 +17,7 @@ class Monitor:
     def heartbeat(self) -> None:
         """Reports that the loop is working, or waiting for another role. May raise `Stopped`."""
 
-    def patience(self) -> contextlib.AbstractContextManager[None]:
+    def grace_period(self) -> contextlib.AbstractContextManager[None]:
         """Marks work that may take long without a heartbeat: a compilation or a save."""
         return contextlib.nullcontext()
 

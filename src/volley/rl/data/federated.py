@@ -8,20 +8,21 @@ import tensorflow as tf
 import tree
 
 from volley.common.errors import InputError, RunError
+from volley.envs.step import Step
 from volley.rl.core import variables
 from volley.rl.core.agent import PRIORITY, Agent, Metrics, UpdateContext
+from volley.rl.core.batch import Batch
 from volley.rl.core.experience import Windows
 from volley.rl.core.graphs import Traced
 from volley.rl.core.monitor import Monitor
-from volley.rl.core.step import Batch, Step
 from volley.rl.data.clients import ClientId
 from volley.rl.data.recording import Recording
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.optimizers.optimizer import optimizers_in
-from volley.rl.optimizers.refresher import Refresher
+from volley.rl.optimizers.soap_refresher import SoapRefresher
 
 
-class Federation:
+class FederatedAveraging:
     """Clients train one agent in turn, each from the same weights, which are then averaged.
 
     All trainable variables are averaged, a critic's too. Running statistics pass from client to
@@ -50,7 +51,7 @@ class Federation:
         self._local_by_client: dict[ClientId, variables.Arrays] = {}
         self._traced_update = Traced(self._update, Monitor())
         on_host = Strategy(tf.distribute.OneDeviceStrategy("/CPU:0"))
-        self._refresher = Refresher(optimizers_in(agent.state), on_host, Monitor())
+        self._refresher = SoapRefresher(optimizers_in(agent.state), on_host, Monitor())
         self.updates = 0
 
     def round(self, clients: Mapping[ClientId, Recording], progress: float) -> dict[str, float]:

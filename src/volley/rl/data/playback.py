@@ -88,7 +88,7 @@ class Playback(BatchedEnv):
         return self._episodes.take()
 
 
-class Follower(RolloutWorker):
+class PlaybackWorker(RolloutWorker):
     """Takes the recorded actions. The agent only adds its extras and its recurrent state."""
 
     envs: Playback

@@ -13,7 +13,7 @@ from volley.common.errors import InputError
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, Nest, by_path
 from volley.envs.statistics import check_alike
-from volley.rl.core.step import FLAGS, Step
+from volley.envs.step import FLAGS, Step
 from volley.rl.core.variables import Arrays
 from volley.rl.data import checks, columns, datasets
 from volley.rl.data.inputs import Location, Part, open_parts

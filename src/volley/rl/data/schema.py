@@ -11,7 +11,7 @@ from volley.common.errors import InputError, check_format
 from volley.envs import specs
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, Nest
-from volley.rl.core.step import FLAGS
+from volley.envs.step import FLAGS
 from volley.rl.data import columns
 
 FORMAT = 1

@@ -11,16 +11,16 @@ import tensorflow as tf
 import tree
 
 from volley.envs.specs import ArraySpec, Nest
+from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Agent
-from volley.rl.core.step import Step
 from volley.rl.export.manifest import DISTRIBUTIONS, SEED
 from volley.rl.networks.distributions import (
     Categorical,
     Distribution,
     Draw,
     EpsilonGreedy,
-    noting_draws,
+    recording_draws,
 )
 from volley.rl.networks.last_action import with_last_action
 
@@ -41,7 +41,7 @@ def trace_act(agent: Agent, inputs: dict[str, Nest], frames: int) -> TracedAct:
     context = ActContext(
         inputs[SEED], tf.constant(frames, tf.int64), tf.range(rows), is_evaluation=True
     )
-    with noting_draws() as draws:
+    with recording_draws() as draws:
         action, extras, state = agent.act(step, inputs["state"], context)
     outputs = {"action": action, "next_state": state}
     if isinstance(extras, Mapping) and tf.is_tensor(extras.get("value")):

@@ -48,7 +48,7 @@ class ActionDistribution:
     def _log_jacobian(self) -> float:
         if actions.is_discrete(self._spec):
             return 0.0
-        reach = np.broadcast_to(self._spec.centre_and_reach()[1], self._spec.shape)
+        reach = np.broadcast_to(self._spec.centre_and_half_range()[1], self._spec.shape)
         return float(np.log(reach).sum())
 
     def _to_numpy(self, rows: tf.Tensor) -> np.ndarray:

@@ -12,9 +12,10 @@ from volley.common.errors import InputError
 from volley.envs import specs
 from volley.envs.specs import ArraySpec, Nest
 from volley.envs.statistics import NormalizingWrappers, check_alike
+from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Agent, Metrics, UpdateContext, Variables
-from volley.rl.core.step import Batch, Step
+from volley.rl.core.batch import Batch
 from volley.rl.export.distribution import ActionDistribution
 from volley.rl.export.manifest import DISTRIBUTIONS, SEED, Manifest, as_nests, by_name
 from volley.rl.networks.distributions import Distribution

@@ -14,8 +14,8 @@ from volley.common.errors import InputError, trying
 from volley.envs import specs
 from volley.envs.config import EnvConfig
 from volley.envs.specs import ArraySpec, Nest
+from volley.envs.step import FLAGS
 from volley.rl.core.agent import Agent
-from volley.rl.core.step import FLAGS
 from volley.rl.export import manifest
 from volley.rl.export.acting import TracedAct, trace_act
 from volley.rl.export.manifest import SEED, Manifest, Signature

@@ -77,7 +77,7 @@ class Chief:
             try:
                 batch = self.learner.train(progress, self.storage.count_update)
             except NotFiniteError as error:
-                path = self.storage.keep_bad_batch(error.batch)
+                path = self.storage.save_non_finite_batch(error.batch)
                 raise RunError(
                     f"{error}. The batch is in {path}, and the last good checkpoint stays"
                 ) from error
@@ -114,7 +114,7 @@ class Chief:
             self.storage.note(report["time_shares"], prefix="time_share/actor/")
         for evaluation in self.control.take_evaluations() if self.evaluate_every_frames else []:
             if evaluation.version.generation == self.generation:
-                self.storage.enter_evaluation(evaluation)
+                self.storage.record_evaluation(evaluation)
 
     def _log_and_save(self) -> None:
         self._read_reports()

@@ -10,7 +10,7 @@ from volley.rl.distributed.strategy import Strategy
 from volley.rl.learning.trainers import make_trainer
 
 
-def rehearse(agent: Agent) -> None:
+def trace_agent(agent: Agent) -> None:
     names = set(agent.policy | agent.state)
     strategy = Strategy(tf.distribute.OneDeviceStrategy("/CPU:0"))
     make_trainer(agent, strategy, 0, Monitor()).trace()

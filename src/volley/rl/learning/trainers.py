@@ -12,16 +12,16 @@ import tree
 from volley.envs import specs
 from volley.envs.specs import Nest
 from volley.rl.core.agent import PRIORITY, Agent, Metrics, UpdateContext
+from volley.rl.core.batch import Batch
 from volley.rl.core.experience import Windows
 from volley.rl.core.finite import check_finite
 from volley.rl.core.graphs import Traced
 from volley.rl.core.monitor import Monitor
-from volley.rl.core.step import Batch
 from volley.rl.distributed import replicas
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.losses.value import importance_weights
 from volley.rl.optimizers.optimizer import optimizers_in
-from volley.rl.optimizers.refresher import Refresher
+from volley.rl.optimizers.soap_refresher import SoapRefresher
 from volley.rl.replay.windows import Sample, unpack_windows, window_table
 from volley.rl.tables.unrolls import Unroll, stack, unpack, unroll_table
 
@@ -58,7 +58,7 @@ class Trainer(abc.ABC):
         self._generator = np.random.default_rng(seed)
         self._monitor = monitor
         self._set_priorities = set_priorities
-        self._refresher = Refresher(optimizers_in(agent.state), strategy, monitor)
+        self._refresher = SoapRefresher(optimizers_in(agent.state), strategy, monitor)
 
     @abc.abstractmethod
     def trace(self) -> None:

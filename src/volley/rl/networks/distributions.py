@@ -141,7 +141,7 @@ _draws: contextvars.ContextVar[list[Draw]] = contextvars.ContextVar("draws")
 
 
 @contextlib.contextmanager
-def noting_draws() -> Iterator[list[Draw]]:
+def recording_draws() -> Iterator[list[Draw]]:
     """Records the samples and modes taken inside, by which an export finds an agent's policy."""
     token = _draws.set([])
     try:

@@ -9,8 +9,9 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from volley.envs.specs import ArraySpec, Nest
+from volley.envs.step import Step
 from volley.rl.core import actions
-from volley.rl.core.step import Batch, Step
+from volley.rl.core.batch import Batch
 from volley.rl.networks.layers import lengths
 
 LAST_ACTION = "last_action"

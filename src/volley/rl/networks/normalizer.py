@@ -23,7 +23,7 @@ class Normalizer(tf.Module):
         super().__init__()
         self._centre, self._reach, is_bounded = (
             np.broadcast_to(each, spec.shape).flatten()
-            for each in (*spec.centre_and_reach(), spec.is_bounded)
+            for each in (*spec.centre_and_half_range(), spec.is_bounded)
         )
         self._deviations = np.where(is_bounded, _LOOSE_BOUND_DEVIATIONS, 1).astype(np.float32)
         self._max_spread = np.where(is_bounded, self._reach, np.inf).astype(np.float32)

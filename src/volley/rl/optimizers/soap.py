@@ -1,7 +1,7 @@
 """SOAP (Vyas et al., 2024): Adam in the eigenbasis of each kernel's gradients.
 
 The rotation whitens what a layer sees. Game screens need that: the few pixels that matter are
-dwarfed by those that do not. A `Refresher` computes new eigenbases between updates.
+dwarfed by those that do not. A `SoapRefresher` computes new eigenbases between updates.
 """
 
 import math

@@ -11,7 +11,7 @@ from volley.rl.core.agent import Agent
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.replay.windows import LEAST_PRIORITY, Sample, window_table
-from volley.rl.storage.saved_replay import Snapshots, folder_of
+from volley.rl.storage.saved_replay import ReplaySaver, folder_of
 from volley.rl.tables.server import TableServer
 from volley.rl.tables.table_spec import TableSpec
 
@@ -43,7 +43,7 @@ class ReplayBuffer:
         snapshots, save, saves_to = None, None, Path(os.devnull)
         if run_directory:
             folder = folder_of(run_directory, shard, shards)
-            snapshots = Snapshots(folder, endpoint.run_id, every_seconds or 0)
+            snapshots = ReplaySaver(folder, endpoint.run_id, every_seconds or 0)
             save, saves_to = snapshots.newest(monitor.say), snapshots.unfinished
         self.server = TableServer(endpoint, [queue, self.table], saves_to, save)
         self._snapshots = None if every_seconds is None else snapshots
@@ -52,7 +52,7 @@ class ReplayBuffer:
         self._sender = concurrent.futures.ThreadPoolExecutor(1, "priorities")
         self._sent = self._sender.submit(lambda: None)
         if save:
-            monitor.say(f"The replay is back from {save}, with {self._steps:,} steps.")
+            monitor.say(f"The replay buffer is back from {save}, with {self._steps:,} steps.")
         elif is_resumed:
             monitor.say(
                 "Warning: there is no saved replay buffer. Learning goes on once it has refilled."
@@ -99,7 +99,7 @@ class ReplayBuffer:
             say("There is no time to save the replay buffer. Any earlier save of it stays.")
             return
         self.flush()
-        with self._monitor.patience():
+        with self._monitor.grace_period():
             try:
                 self._snapshots.save(self.server, self._steps)
                 self._saved_inserts = inserts

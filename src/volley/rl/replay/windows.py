@@ -11,7 +11,7 @@ from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec
 from volley.envs.step import FLAGS, Step
 from volley.rl.core.agent import Agent, step_spec
-from volley.rl.core.step import Batch
+from volley.rl.core.batch import Batch
 from volley.rl.tables.table_spec import TableSpec
 from volley.rl.tables.unrolls import lead_rows, packed_spec, restack
 

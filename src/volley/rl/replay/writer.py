@@ -11,10 +11,10 @@ import tree
 from volley.common.errors import RunError
 from volley.envs.step import FLAGS, TimeStep
 from volley.rl.core.agent import Agent
+from volley.rl.core.batch import Batch
 from volley.rl.core.finite import fields_not_finite
 from volley.rl.core.graphs import Traced
 from volley.rl.core.monitor import Monitor
-from volley.rl.core.step import Batch
 from volley.rl.replay.windows import LEAST_PRIORITY, stored_columns
 from volley.rl.tables.client import TableClient
 from volley.rl.tables.table_spec import TableSpec

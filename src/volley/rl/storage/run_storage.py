@@ -90,7 +90,7 @@ class RunStorage:
     def has_dataset_ended(self) -> bool:
         return len(self._exhausted_slots) == self._agent.config.experience.slots
 
-    def enter_evaluation(self, evaluation: Evaluation) -> None:
+    def record_evaluation(self, evaluation: Evaluation) -> None:
         frames, games = evaluation.version.frames, evaluation.games
         self.evaluated_frames = frames
         endings = [Ending(frames, 0, game) for game in games]
@@ -103,7 +103,7 @@ class RunStorage:
             self.save()  # or a resume might cut the games that show these weights to be the best
             counters = Counters(frames, steps=frames // self._agent.spec.frames_per_step)
             best = Checkpoint(counters, {}, evaluation.policy, {}, evaluation_score=score)
-            with self._monitor.patience():
+            with self._monitor.grace_period():
                 self._manager.save_best_evaluated(best)
 
     @property
@@ -141,7 +141,7 @@ class RunStorage:
         return is_stale or self._manager.is_milestone(self.counters.frames)
 
     def save(self) -> None:
-        with self._monitor.patience():
+        with self._monitor.grace_period():
             policy, state = (
                 variables.read(self._agent.published_variables),
                 variables.read(self._agent.state),
@@ -163,7 +163,7 @@ class RunStorage:
         files.write_json(self._directory / run_files.SUMMARY, summary)
         return summary
 
-    def keep_bad_batch(self, batch: Nest) -> Path:
+    def save_non_finite_batch(self, batch: Nest) -> Path:
         path = self._directory / run_files.NON_FINITE_BATCH
         with files.replacing(path) as file:
             np.savez(file, **by_path(batch))

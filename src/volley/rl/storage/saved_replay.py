@@ -59,7 +59,7 @@ def drop(run: Path) -> None:
         _delete_if_empty(folder)
 
 
-class Snapshots:
+class ReplaySaver:
     """The numbered saves of one learner's replay buffer."""
 
     def __init__(self, folder: Path, run_id: str, every_seconds: float) -> None:

@@ -13,8 +13,8 @@ from volley.envs.specs import ArraySpec, Nest
 from volley.envs.statistics import Statistics
 from volley.envs.step import BARE_STEP_SPEC, Step, TimeStep
 from volley.rl.core.agent import Agent, step_spec
+from volley.rl.core.batch import Batch
 from volley.rl.core.experience import Windows
-from volley.rl.core.step import Batch
 from volley.rl.tables.table_spec import TableSpec
 
 _TIMED = ("steps", "episode_return", "episode_steps")

@@ -12,7 +12,7 @@ from volley import data
 from volley.rl.core import variables
 from volley.rl.core.agent import Agent
 from volley.rl.core.monitor import Monitor
-from volley.rl.data.federated import Federation
+from volley.rl.data.federated import FederatedAveraging
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.learning.trainers import make_trainer
 from volley.rl.optimizers.optimizer import Optimizer
@@ -84,7 +84,7 @@ def test_an_agent_that_wraps_another_and_steps_twice_gets_new_bases(refreshed_st
 def test_each_federated_client_keeps_its_own_schedule(refreshed_steps, tmp_path):
     recording = data.Recording(record_random(tmp_path / "a.parquet", "CartPole-v1", episodes=1))
     config = configure("CartPole-v1", agent="bc", agent__minibatch_size=recording.count().steps)
-    federation = Federation(make_agent(config), seed=0)
+    federation = FederatedAveraging(make_agent(config), seed=0)
     for _ in range(21):
         federation.round({"a": recording, "b": recording}, progress=0)
     assert refreshed_steps == np.repeat([1, 2, 3, 20], 2).tolist()

@@ -17,7 +17,7 @@ from volley.rl.optimizers.optimizer import Optimizer
 from volley.rl.optimizers.soap import next_refresh_step
 
 
-class Refresher:
+class SoapRefresher:
     """Counts updates on the host, so that those between two refreshes cost nothing more."""
 
     def __init__(

@@ -6,8 +6,7 @@ import tensorflow as tf
 import tree
 
 from volley.envs.specs import Nest
-from volley.envs.step import FLAGS as FLAGS
-from volley.envs.step import Step as Step
+from volley.envs.step import Step
 
 
 class Batch(NamedTuple):
