@@ -46,6 +46,7 @@ nav:
   - Start here:
       - docs/tutorial.md
       - docs/coming-from.md
+      - docs/architecture.md
   - Training:
       - Agents:
           - docs/agents.md
@@ -59,6 +60,7 @@ nav:
       - docs/extending.md
       - docs/configuration.md
       - docs/evaluation.md
+      - docs/runtime.md
       - docs/run-directory.md
       - docs/studies.md
       - docs/troubleshooting.md
@@ -75,7 +77,6 @@ nav:
       - volley.data: docs/api/data.md
       - volley.policies: docs/api/policies.md
   - The project:
-      - docs/architecture.md
       - docs/performance.md
       - CHANGELOG.md
       - CONTRIBUTING.md
