@@ -16,9 +16,7 @@ import reverb
 import tensorflow as tf
 
 from tests.support.isolation import isolated
-from tests.support.runs import wait_for
 from volley.common import private_apis
-from volley.rl.data import service
 from volley.rl.distributed import ports
 
 
@@ -110,12 +108,25 @@ def test_a_learner_waits_for_no_peer_takes_all_its_devices_and_has_constant_keys
     assert seen == {"devices": 2, "keys": ["Const", "Const"]}
 
 
+SAVE_BY_WORKERS = """
+import faulthandler, os, time
+import tensorflow as tf
+from volley.common import private_apis
+from volley.rl.data import service
+
+faulthandler.dump_traceback_later(60, exit=True)  # TensorFlow would retry a request for an hour
+folder = os.environ["FOLDER"]
+with service.local_service(workers=1) as address:
+    private_apis.distributed_save(tf.data.Dataset.range(3), folder, address, None)
+    while not os.path.exists(f"{folder}/DONE"):
+        time.sleep(0.05)
+"""
+
+
 def test_workers_write_a_snapshot(tmp_path):
-    folder = tmp_path / "snapshot"
-    with service.embedded(workers=1) as address:
-        private_apis.distributed_save(tf.data.Dataset.range(3), str(folder), address, None)
-        wait_for((folder / "DONE").exists)
-    assert list(tf.data.Dataset.load(str(folder)).as_numpy_iterator()) == [0, 1, 2]
+    folder = str(tmp_path / "snapshot")
+    output_of(SAVE_BY_WORKERS, isolated(), FOLDER=folder)
+    assert list(tf.data.Dataset.load(folder).as_numpy_iterator()) == [0, 1, 2]
 
 
 @pytest.fixture

@@ -121,7 +121,7 @@ def ray_kept_local() -> Iterator[None]:
     from ray._private import node, ray_constants
 
     # Ray reads its environment variables at import, which may have come before they were set.
-    # Gain: token authentication is on, even if it was off at that time.
+    # Gain: if token authentication was off at that time, the servers would refuse this process.
     ray._raylet.Config.initialize("")
     with contextlib.ExitStack() as stack:
         for owner, name, value in [

@@ -58,8 +58,8 @@ class Collective:
         summed = self._start(tf.raw_ops.CollectiveReduceV2, words, merge_op="Add", final_op="Id")
         return _from_words(self._await(summed), nest)
 
-    def part(self, seconds: float) -> None:
-        """The barrier at shutdown. It waits at most `seconds`, and a lost learner is no error."""
+    def shutdown_barrier(self, seconds: float) -> None:
+        """Waits at most `seconds` for the other learners to come here. A lost one is no error."""
         if self.size == 1:
             return
         barrier = self._start(tf.raw_ops.CollectiveGatherV2, np.zeros(1, np.int64), is_last=True)

@@ -147,7 +147,7 @@ class Learner:
         deadline = time.monotonic() + (math.inf if is_finished else SAVE_ON_STOP_SECONDS + 0.5)
         if self.replay_buffer:
             self.replay_buffer.save(is_stopping=not is_finished)
-        self.collective.part(deadline - time.monotonic())
+        self.collective.shutdown_barrier(deadline - time.monotonic())
 
     def stop(self) -> None:
         """Ends the prefetching threads. Call it before the tables' server stops."""
