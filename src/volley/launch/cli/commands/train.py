@@ -42,7 +42,7 @@ def run(parsed: flags.Parsed) -> None:
         train(layers, parsed["run_dir"], cluster, started_at, parsed["debug"], parsed["dry_run"])
 
     if parsed["debug"] or config_files.launcher([stored or {}, *layers]) == "inline":
-        forking.run_watched("train", work)  # its roles are threads, with no keepers of their own
+        forking.run_watched("train", work)  # its roles are threads, so no reaper watches them
     else:
         work()
     if parsed["drop_replay"] and not parsed["dry_run"] and directory.stored_config():
