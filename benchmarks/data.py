@@ -116,7 +116,7 @@ def main() -> None:
         folder = Path(name)
         played = folder / "played.arrows"
         layers = [{"env": options.env}]
-        record(options.worker, layers, Output(played), episodes=options.episodes, threads=threads)
+        record(options.player, layers, Output(played), episodes=options.episodes, threads=threads)
         steps = data.Recording(played).count().steps
         training = {a: training_rate(a, played, threads, options.repeats) for a in options.agents}
         for agent, rate in training.items():
