@@ -126,9 +126,9 @@ def test_the_example_sees_the_screens_that_training_saw(protocol):
     config = configure("breakout", protocol=protocol).env
     theirs = runpy.run_path(EXAMPLES / "play.py")["make_env"](vars(config))
     with contextlib.closing(make_envs(config, [5])) as ours:
-        assert_same(theirs.reset(seed=5)[0], ours.reset().observation[0])
+        assert_same(theirs.reset(seed=5)[0], ours.reset().step.observation[0])
         for action in np.random.default_rng(0).integers(4, size=100):
-            shown, (screens, *_, info) = ours.step(np.array([action])), theirs.step(action)
+            shown, (screens, *_, info) = ours.step(np.array([action])).step, theirs.step(action)
             assert_same(screens, shown.observation[0])
             assert info["life_lost"] == shown.life_lost[0]
 
