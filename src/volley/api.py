@@ -114,6 +114,6 @@ def _run(arguments: list[str], stdout: int = subprocess.PIPE) -> None:
                 raise
         if status := process.returncode:
             report.seek(0)
-            message = exit_report.error_in(text) if (text := report.read()) else None
+            message = exit_report.parse(text).error if (text := report.read()) else None
             error = InputError if status == InputError.status else RunError
             raise error(message or f"volley {arguments[0]} ended with status {status}")

@@ -77,6 +77,6 @@ def test_an_error_says_that_a_sweep_read_its_copy(volley):
     assert Run(out / "a/CartPole-v1/seed-1").summary["frames"]
     mine.write_text("from volley.extend import Ppo as Old, Impala as New")
     (copy,) = out.glob("plugins/*/mine.py")
-    complaint = sweep({"b": {"agent": "mine.py:New"}}, status=2)
-    assert f"unknown callable in {copy}: 'New'" in complaint
-    assert f"{mine} has changed since the launch, so its copy is read: {copy}" in complaint
+    message = sweep({"b": {"agent": "mine.py:New"}}, status=2)
+    assert f"unknown callable in {copy}: 'New'" in message
+    assert f"{mine} has changed since the launch, so its copy is read: {copy}" in message

@@ -16,8 +16,6 @@ from typing import Any, NamedTuple
 from volley.common import files
 from volley.common.errors import InputError, unknown
 
-EDITED = "has changed since the launch, so its copy is read:"
-
 
 class Source(NamedTuple):
     """A module's `__file__` stays the original's, so that it still finds the data beside it."""
@@ -79,7 +77,7 @@ def file_read(module: str, original: str) -> Path:
 def describe_edits() -> Iterator[str]:
     for original, code in _SOURCES.values():
         if original != code and original.is_file() and _differ(original, code):
-            yield f"{original} {EDITED} {code}"
+            yield f"{original} has changed since the launch, so its copy is read: {code}"
 
 
 def user_modules() -> dict[str, str]:

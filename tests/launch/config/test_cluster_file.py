@@ -58,7 +58,7 @@ def test_every_spelling_and_a_launch_spec_give_the_same(tmp_path, example):
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "message"),
     [
         ("actors: {count: 2}", "Did you mean 'actor'"),
         ("actor: {cont: 2}", "Did you mean 'actor.count'"),
@@ -80,8 +80,8 @@ def test_every_spelling_and_a_launch_spec_give_the_same(tmp_path, example):
         ('command: "\'"', "command is no command line"),
     ],
 )
-def test_a_slip_is_named(tmp_path, text, complaint):
-    with pytest.raises(InputError, match=complaint):
+def test_a_slip_is_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
         read(tmp_path, text)
 
 

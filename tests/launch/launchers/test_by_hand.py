@@ -25,7 +25,7 @@ def test_a_lockstep_run_learns_and_outlives_an_actors_host_and_the_chief(site):
         host.shell("echo 1 > /proc/sys/net/ipv4/conf/all/arp_ignore")
     left = site.start(site.left, "role", "actor", cluster)
     site.start(site.right, "role", "actor", cluster, "--index=1")
-    board = site.start(site.head, "role", "tensorboard", cluster)
+    tensorboard = site.start(site.head, "role", "tensorboard", cluster)
     chiefs_command = "role", "learner", cluster, *site.training("ppo")
     chief = site.start(site.head, *chiefs_command)
     site.await_learning()
@@ -51,7 +51,7 @@ def test_a_lockstep_run_learns_and_outlives_an_actors_host_and_the_chief(site):
     wait_for(lambda: len(run.json("starts.json")) > 1)
     run.await_progress()
     assert "Resuming from the checkpoint" in site.finish(chief)
-    for process in (left, right, board):
+    for process in (left, right, tensorboard):
         assert site.volley.finish(process).stdout.endswith("The run has ended.\n")
     assert {row["actor"] for row in run.rows()} == {0, 1}
     assert "started at" in (run.path / "logs/actor-1.log").read_text()

@@ -15,7 +15,7 @@ from volley.launch.launchers.role_manager import RoleManager
 from volley.launch.supervisor.launch_spec import LaunchSpec
 
 UNTIL_STOPPED = "cat >/dev/null"
-REPORT = json.dumps({"format": 1, "status": 1, "error": "the loss\nis not finite"})
+REPORT = json.dumps({"format": 1, "status": 1, "error": "the loss\nis not finite", "cause": None})
 PRINT_REPORT = shlex.join(["printf", r"%s\n", REPORT])
 
 

@@ -38,7 +38,8 @@ def test_the_error_is_the_commands_and_never_what_an_environment_prints(run, tmp
         command.kill()
     error = "the trial before the start exited with status 0"
     assert state(run) == ("dead", f"it could not start: {error}")
-    assert json.loads((run / "exit.json").read_text()) == {"format": 1, "status": 2, "error": error}
+    report = {"format": 1, "status": 2, "error": error, "cause": error}
+    assert json.loads((run / "exit.json").read_text()) == report
     assert f"volley: {error}" in log.read_text()
 
     os.utime(run / "exit.json", (0.5, 0.5))  # the run has been planned again since

@@ -50,7 +50,7 @@ def test_the_suites_and_the_example():
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "message"),
     [
         ("seeds: 2", "envs must list"),
         ("envs: [brekout]", "Did you mean 'breakout'"),
@@ -68,8 +68,8 @@ def test_the_suites_and_the_example():
         ("envs: atari57\nseeds: 200", "11,400 runs"),
     ],
 )
-def test_a_slip_is_named(tmp_path, text, complaint):
-    with pytest.raises(InputError, match=complaint):
+def test_a_slip_is_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
         read(tmp_path, text)
 
 

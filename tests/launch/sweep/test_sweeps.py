@@ -106,7 +106,7 @@ def test_the_last_runs_slip_is_found_first_and_a_dry_run_writes_nothing(volley):
 
 
 @pytest.mark.parametrize(
-    ("variants", "complaint"),
+    ("variants", "message"),
     [
         ("{a: {learner.count: 2}, b: {init_from: nowhere}}", "b/Recall/seed-1: --init_from"),
         (
@@ -115,9 +115,9 @@ def test_the_last_runs_slip_is_found_first_and_a_dry_run_writes_nothing(volley):
         ),
     ],
 )
-def test_missing_weights_and_devices_are_found_first(volley, variants, complaint):
+def test_missing_weights_and_devices_are_found_first(volley, variants, message):
     command = write(volley.folder, ["Recall"], variants, more="gpus_per_run: 0")
-    assert re.search(complaint, volley(*command, status=2).stderr)
+    assert re.search(message, volley(*command, status=2).stderr)
     assert not (volley.folder / "out é").exists()
 
 

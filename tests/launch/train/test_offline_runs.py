@@ -51,7 +51,7 @@ def test_the_recording_gives_the_environment_and_epochs_give_the_budget(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("settings", "complaint"),
+    ("settings", "message"),
     [
         ({"env": None}, "Name the environment"),
         ({"agent": "ppo"}, "only from its own play"),
@@ -62,9 +62,9 @@ def test_the_recording_gives_the_environment_and_epochs_give_the_budget(tmp_path
         ({"dataset": "nowhere.parquet"}, "does not exist"),
     ],
 )
-def test_what_cannot_work_is_refused(tmp_path, games, settings, complaint):
+def test_what_cannot_work_is_refused(tmp_path, games, settings, message):
     given = {"dataset": games, "env": f"{TASKS}:Shortcut"} | settings
-    with pytest.raises(InputError, match=complaint):
+    with pytest.raises(InputError, match=message):
         setup_of(tmp_path, **{key: value for key, value in given.items() if value is not None})
 
 

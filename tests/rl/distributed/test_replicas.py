@@ -140,11 +140,11 @@ def test_xla_compiles_the_default_step_which_finds_no_eigenvectors(agent):
     settings["agent__learning_rate"] = 1e-12
     if (calls := defaults.get("agent.updates_per_call", 1)) > 1:
         settings["agent__envs"] *= calls
-    batch, spread = replica_worker.global_batch(settings), KeepingStrategy(xla=True)
+    batch, strategy = replica_worker.global_batch(settings), KeepingStrategy(xla=True)
 
-    compiled = replica_worker.train(settings, batch, spread)
-    assert "MatMul" in spread.operations
-    assert not [op for op in spread.operations if op.startswith("SelfAdjointEig")]
+    compiled = replica_worker.train(settings, batch, strategy)
+    assert "MatMul" in strategy.operations
+    assert not [op for op in strategy.operations if op.startswith("SelfAdjointEig")]
     assert_refreshed(compiled)
     if agent == "sac" or defaults.get("agent.noise_scale"):
         # XLA draws other noise from the same seed.

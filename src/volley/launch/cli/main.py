@@ -22,34 +22,35 @@ def main() -> NoReturn:
     signals.install()
     subcommand.attach_to_parent()
     runtime.set_environment()
-    status, error = _run(sys.argv[1:])
+    report = _run(sys.argv[1:])
     with signals.deferred():
-        exit_report.publish(status, error)
+        exit_report.publish(report)
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError):
                 stream.flush()
         # An ordinary exit would wait for a hung inline role, and take a second for TensorFlow.
-        os._exit(status)
+        os._exit(report.status or 0)
 
 
-def _run(arguments: list[str]) -> tuple[int, str | None]:
-    """Gives the exit status, and the message of an expected error."""
-    status, lines = 0, []
+def _run(arguments: list[str]) -> exit_report.Report:
+    status, lines, cause = 0, [], ""
     try:
         if arguments and arguments[0].startswith(exit_report.FILE_OPTION):
             exit_report.store_at(Path(arguments.pop(0).removeprefix(exit_report.FILE_OPTION)))
         _dispatch(arguments)
     except (InputError, RunError, OSError) as error:
         status = InputError.status if isinstance(error, InputError) else RunError.status
-        lines = [str(error).rstrip()]
+        lines = [cause := str(error).rstrip()]
         with contextlib.suppress(OSError):
             lines += plugins.describe_edits()
     except BaseException:
         status = RunError.status
         if not signals.received():  # a library may turn an interrupt into any error
             traceback.print_exc()
+            cause = traceback.format_exc().rstrip()
     number = signals.received()
-    return 128 + number if number else status, "\n".join(lines) or None
+    status = 128 + number if number else status
+    return exit_report.Report(status, "\n".join(lines) or None, cause.rpartition("\n")[2] or None)
 
 
 def _dispatch(arguments: Sequence[str]) -> None:

@@ -62,7 +62,7 @@ class PipedCommand(Command):
         lines = []
         for line in filter(None, self._read_lines(self._stdout, status is not None)):
             try:
-                self._error = exit_report.error_in(line)
+                self._error = exit_report.parse(line).error
             except InputError:  # from a login script or a set-up line
                 lines.append(line)
         lines += self._read_lines(self._stderr, status is not None)

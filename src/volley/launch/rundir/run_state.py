@@ -116,7 +116,7 @@ def _start_up_error(run: StoredRun) -> str | None:
     if (run.written_at(name) or 0) <= (run.written_at(run_files.CONFIG) or 0):
         return None
     if name == run_files.EXIT:
-        return exit_report.error_in((run.path / name).read_bytes(), run.path / name)
+        return exit_report.parse((run.path / name).read_bytes(), run.path / name).error
     # Volley 0.2.0 left only the log. Later versions write the exit file before they print anything.
     errors = [line for line in run.last_lines(name) if line.startswith(b"volley: ")]
     return errors[-1].removeprefix(b"volley: ").decode(errors="replace") if errors else None

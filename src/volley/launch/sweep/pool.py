@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from volley.common import plugins, run_files
+from volley.common import run_files
 from volley.common.errors import InputError, RunError
 from volley.launch.launchers.process_manager import Handle, ProcessManager
 from volley.launch.sweep.checks import CheckedRun
@@ -31,6 +31,8 @@ def train_all(
 
     def start_in(slot: int) -> Handle:
         say(f"Started  {running[slot].planned.path}")
+        with contextlib.suppress(OSError):  # or an earlier attempt's cause could be shown
+            (running[slot].path / run_files.EXIT).unlink()
         return start(running[slot], slot)
 
     def fill(slot: int) -> None:
@@ -77,9 +79,7 @@ def _finish(run: CheckedRun, drops_replay: bool, left: int) -> None:
 
 
 def _describe_failure(run: Path, status: int) -> str:
-    """An error may hold a traceback, of which this gives the last line."""
-    error = None
+    cause = None
     with contextlib.suppress(OSError, InputError):
-        error = exit_report.error_in((run / run_files.EXIT).read_bytes())
-    lines = [line for line in (error or "").splitlines() if line and plugins.EDITED not in line]
-    return f"{lines[-1] if lines else f'status {status}'} (see {run / run_files.TRAIN_LOG})"
+        cause = exit_report.parse((run / run_files.EXIT).read_bytes()).cause
+    return f"{cause or f'status {status}'} (see {run / run_files.TRAIN_LOG})"

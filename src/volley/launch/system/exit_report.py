@@ -8,6 +8,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from volley.common import files
 from volley.common.errors import check_format, parsing
@@ -19,11 +20,17 @@ _path: Path | None = None
 _descriptor: int | None = None
 
 
+class Report(NamedTuple):
+    status: int | None = None
+    error: str | None = None  # the message of an expected error
+    cause: str | None = None  # one line, of that error or of a crash
+
+
 def store_at(path: Path) -> None:
     """Has the report stored, for a reader who comes later. Until then its status is null."""
     global _path
     _path = path
-    publish(None, None)
+    publish(Report())
 
 
 def send_to(descriptor: int) -> None:
@@ -33,23 +40,24 @@ def send_to(descriptor: int) -> None:
     _descriptor = descriptor
 
 
-def publish(status: int | None, error: str | None) -> None:
-    report = {"format": FORMAT, "status": status, "error": error}
+def publish(report: Report) -> None:
+    content = {"format": FORMAT, **report._asdict()}
     with contextlib.suppress(OSError):  # the parent has gone, or the reader of the output
         if _descriptor is not None:
             with os.fdopen(_descriptor, "w") as stream:
                 # A login script may have left a line unfinished.
-                stream.write(f"\n{json.dumps(report)}\n")
-        elif error:
-            print(f"volley: {error}", file=sys.stderr)
+                stream.write(f"\n{json.dumps(content)}\n")
+        elif report.error:
+            print(f"volley: {report.error}", file=sys.stderr)
     if _path:
         with contextlib.suppress(OSError):  # the disk is full, which may be the error
-            files.write_json(_path, report)
+            files.write_json(_path, content)
 
 
-def error_in(report: str | bytes, source: object = "the exit report") -> str | None:
-    """Gives the error's message, if there was one. Raises InputError if this is no report."""
+def parse(report: str | bytes, source: object = "the exit report") -> Report:
+    """Raises InputError if this is no report."""
     with parsing(source):
         content = json.loads(report)
         check_format(source, content["format"], FORMAT)
-        return str(content["error"]) if content["error"] else None
+        texts = (str(content[key]) if content[key] else None for key in ("error", "cause"))
+        return Report(content["status"], *texts)
