@@ -24,6 +24,8 @@ from volley.launch.system import runtime
 runtime.set_environment()
 
 import psutil
+from volley.rl.tables.client import TableClient
+from volley.rl.tables.server import TableServer
 
 from volley.envs.factory import make_envs, probe_spec
 from volley.launch.config.resolve import resolve
@@ -38,9 +40,7 @@ from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.replay.buffer import ReplayBuffer
 from volley.rl.replay.windows import window_table
 from volley.rl.replay.writer import WindowWriter
-from volley.rl.tables.client import TableClient
 from volley.rl.tables.control import ControlClient, ControlServer, WeightsVersion
-from volley.rl.tables.server import TableServer
 from volley.rl.tables.unroll_queue import UnrollQueue, UnrollWriter
 from volley.rl.tables.unrolls import Origin, unroll_table
 

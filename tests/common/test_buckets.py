@@ -4,7 +4,6 @@ import errno
 import fcntl
 import os
 import time
-import types
 from pathlib import Path
 
 import pytest
@@ -18,7 +17,7 @@ from volley.launch.rundir.run_directory import RunDirectory
 from volley.launch.rundir.stored_runs import find
 from volley.rl.storage.counters import Ending
 from volley.rl.storage.records import Records
-from volley.rl.storage.saved_replay import ReplaySaver
+from volley.rl.storage.saved_replay.reverb_saves import ReverbSaves
 
 
 @pytest.fixture
@@ -102,17 +101,17 @@ def test_records_are_gathered_but_a_checkpoint_has_them_all(bucket, monkeypatch)
 
 
 def test_folders_take_their_names_file_by_file(bucket):
-    snapshots, warnings = ReplaySaver(bucket, "run", every_seconds=0), []
+    saves, warnings = ReverbSaves(bucket, "run"), []
 
     def save():
-        (snapshots.unfinished / "now").mkdir(parents=True)
-        (snapshots.unfinished / "now/tables.ckpt").write_text("rows")
-        return snapshots.unfinished / "now"
+        (saves.unfinished / "now").mkdir(parents=True)
+        (saves.unfinished / "now/tables.ckpt").write_text("rows")
+        return saves.unfinished / "now"
 
     for _ in range(2):
-        snapshots.save(types.SimpleNamespace(connection=types.SimpleNamespace(save=save)), 1)
+        saves.add(save, generation=0)
     (bucket / "000002/tables.ckpt").unlink()  # as after a crash in the middle
-    assert (snapshots.newest(warnings.append), len(warnings)) == (bucket / "000001", 1)
+    assert (saves.newest(warnings.append, sets_aside=True), len(warnings)) == (bucket / "000001", 1)
 
     any_folder = files.FolderKind("a folder", Path.is_dir, lambda *_: True)
     for name in ("first", "second"):

@@ -22,7 +22,8 @@ from volley.rl.distributed.devices import choose_device
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.learning.trainers import make_trainer
-from volley.rl.replay.windows import Sample, stored_columns
+from volley.rl.replay.windows import stored_columns
+from volley.rl.tables.engine import Sample
 
 
 def global_batch(settings):

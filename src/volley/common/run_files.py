@@ -36,8 +36,9 @@ BEST_TRAINING = f"best-training{CHECKPOINT_SUFFIX}"
 
 # Inside REPLAY
 REPLAY_SHARD = "shard-{}-of-{}"
-REPLAY_UNFINISHED = "unfinished"
-REPLAY_MANIFEST = "manifest.json"  # in each numbered save
+REPLAY_INDEX = "index.npz"
+REPLAY_UNFINISHED = "unfinished"  # where Reverb writes
+REPLAY_MANIFEST = "manifest.json"  # in each of Reverb's numbered saves
 
 # Suffixes for a file that is renamed because it is damaged, or is not the run's own
 DAMAGED = ".damaged"
@@ -52,6 +53,10 @@ def milestone(frames: int) -> str:
     return f"milestone-{frames:013d}{CHECKPOINT_SUFFIX}"
 
 
+def replay_segment(number: int) -> str:
+    return f"segment-{number:08d}.npz"
+
+
 def events(generation: int) -> str:
     return f"{TENSORBOARD}/events.out.tfevents.{generation:06d}.volley"
 
@@ -61,6 +66,6 @@ def log(name: str) -> str:
 
 
 def number_in(name: str, name_of: Callable[[int], str]) -> int | None:
-    """Inverts `checkpoint`, `milestone` or `events`. Gives None for any other name."""
+    """Inverts `checkpoint`, `milestone`, `replay_segment` or `events`, or else gives None."""
     digits = re.search(r"[0-9]+", name)
     return int(digits[0]) if digits and name == name_of(int(digits[0])) else None

@@ -10,6 +10,7 @@ class Stream(enum.IntEnum):
     MINIBATCHES = 1
     TRAINING = 2
     EVALUATION = 3
+    REPLAY = 4
 
 
 def derive(seed: int, *path: int) -> int:

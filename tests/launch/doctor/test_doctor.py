@@ -19,7 +19,9 @@ def test_this_installation_is_sound(volley):
     answer = json.loads(volley("doctor", "--json").stdout)
     results = {each["check"]: each["result"] for each in answer["checks"]}
     assert answer["ok"] and list(volley.folder.iterdir()) == []
-    assert {results[name] for name in ("packages", "roms", "tensorflow", "reverb")} == {"ok"}
+    assert {results[name] for name in ("packages", "roms", "tensorflow", "tables", "reverb")} == {
+        "ok"
+    }
 
 
 def test_a_crash_of_tensorflow_is_explained_and_the_rest_still_checked(volley):

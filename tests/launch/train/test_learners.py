@@ -27,7 +27,7 @@ def test_two_learners_outlive_a_kill_and_an_absent_actor_and_stop_on_a_signal(vo
     devices = sets(learner__device="cpu", learner__device_count=2)
     patient = sets(launcher__hang_seconds=600)  # the absent actor must not count as hung
     process = volley.start_training(*command, *often, *light, *devices, *patient)
-    wait_for(lambda: all(list(run.path.glob(f"replay/shard-{i}-of-2/0*")) for i in (0, 1)))
+    wait_for(lambda: all(list(run.path.glob(f"replay/shard-{i}-of-2/index.npz")) for i in (0, 1)))
     run.await_progress(500)
     before = run.pids
     os.kill(before["learner 1"], signal.SIGKILL)

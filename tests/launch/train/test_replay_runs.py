@@ -6,25 +6,30 @@ import pytest
 
 from tests.support.agents import configure, make_agent
 from tests.support.runs import sets, task, wait_for
+from tests.support.tables import NEEDS_REVERB
 from volley.common.errors import InputError
 from volley.launch.preflight import memory_budget
 from volley.launch.system import control_groups
 from volley.rl.storage import checkpoints
 
-OFTEN = sets(learner__log_seconds=0, checkpoint__every_seconds=1, checkpoint__replay_seconds=0)
+OFTEN = sets(learner__log_seconds=0, checkpoint__every_seconds=1)
 
 
 @pytest.mark.parametrize(
-    ("agent", "actors", "ratio"),
-    [("dqn", 3, 2.5), pytest.param("r2d2", 1, 0.75, marks=pytest.mark.slow)],
+    ("agent", "actors", "ratio", "engine"),
+    [
+        ("dqn", 3, 2.5, "native"),
+        pytest.param("dqn", 3, 2.5, "reverb", marks=NEEDS_REVERB),
+        pytest.param("r2d2", 1, 0.75, "native", marks=pytest.mark.slow),
+    ],
 )
-def test_samples_per_insert_hold_and_the_replay_resumes(volley, agent, actors, ratio):
+def test_samples_per_insert_hold_and_the_replay_resumes(volley, agent, actors, ratio, engine):
     run = volley.run
     shape = sets(
         agent__samples_per_insert=ratio, agent__updates_per_call=2, agent__minibatch_size=16
     )
     command = f"--agent={agent}", "--env=CartPole-v1", *shape, *sets(learner__log_seconds=0)
-    volley.train(*command, f"--actors={actors}", "--frames=7k")
+    volley.train(*command, *sets(tables__engine=engine), f"--actors={actors}", "--frames=7k")
     first, last = next(m for m in run.metrics if m["learner_steps"]), run.metrics[-1]
 
     def windows(line):  # a sequence also has a row for each episode's end
@@ -49,7 +54,7 @@ def test_samples_per_insert_hold_and_the_replay_resumes(volley, agent, actors, r
 def test_a_replay_run_outlives_its_actor_and_its_learner_and_stops_on_a_signal(volley):
     run = volley.run
     process = volley.start_training("--agent=apex", task("Recall"), "--frames=1M", *OFTEN)
-    wait_for(lambda: list(run.path.glob("replay/0*")))
+    wait_for(lambda: list(run.path.glob("replay/index.npz")))
     for role in ("actor 0", "learner 0"):
         run.await_progress(1500)
         os.kill(run.pids[role], signal.SIGKILL)

@@ -9,15 +9,14 @@ import tree
 
 from tests.support.agents import assert_same, configure, make_agent, tensors
 from tests.support.runs import wait_for
+from tests.support.tables import ENGINES, free_endpoint
 from volley.envs.factory import make_envs
 from volley.rl.acting.actor import Actor, ActorPlacement
 from volley.rl.core.batch import Batch
 from volley.rl.core.monitor import Monitor, Stopped
 from volley.rl.core.prefetch import Prefetcher
-from volley.rl.distributed import ports
-from volley.rl.distributed.endpoint import Endpoint
+from volley.rl.tables import engines
 from volley.rl.tables.control import ControlServer, WeightsVersion
-from volley.rl.tables.server import TableServer
 from volley.rl.tables.unroll_queue import UnrollQueue
 from volley.rl.tables.unrolls import unpack, unroll_table
 
@@ -28,10 +27,10 @@ SHAPE = {"agent__envs": 3, "agent__unroll_steps": 5, "agent__minibatch_size": 15
 def acting(config, generation=0):
     agent, experience = make_agent(config), config.agent.experience
     placement = ActorPlacement(0, range(experience.slots), run_seed=1, restarts=0)
-    with ports.reserve() as first, ports.reserve() as second:
-        shard, chief = (Endpoint("run", each.getsockname()[1]) for each in (first, second))
+    engine = config.tables.engine
+    with free_endpoint(engine) as shard, free_endpoint(engine) as chief:
         table = unroll_table(agent)
-        server = TableServer(shard, [table])
+        server = engines.serve(shard, [table])
         queue = UnrollQueue(server, table, experience, generation)
         batches = Prefetcher(queue.take)
         control = ControlServer(chief, agent)
@@ -64,8 +63,9 @@ def acting(config, generation=0):
         ("Nested", {"agent__lstm_units": 4}),
     ],
 )
-def test_what_is_sampled_is_what_was_stepped(env, settings):
-    config = configure(env, **SHAPE, **settings)
+@pytest.mark.parametrize("engine", ENGINES)
+def test_what_is_sampled_is_what_was_stepped(engine, env, settings):
+    config = configure(env, tables__engine=engine, **SHAPE, **settings)
     with acting(config) as (agent, placement, batches, control, _):
         twin = make_envs(config.env, placement.env_seeds(0))
         timestep, endings = twin.reset(), 0
@@ -100,7 +100,7 @@ def test_a_new_generation_restarts_the_actor_and_old_items_are_dropped():
     config = configure("CartPole-v1", **SHAPE)
     with acting(config, generation=1) as (_, _, batches, control, server):
         control.publish(WeightsVersion(0, 0, 0))
-        wait_for(lambda: server._tables["unrolls"].info.num_unique_samples == 6)
+        wait_for(lambda: server._items["unrolls"].inserts == 6)
         control.publish(WeightsVersion(1, 0, 0))
         batch = batches.take()
     assert set(batch.origin.generation) == {1} and batch.steps.is_first[0].all()

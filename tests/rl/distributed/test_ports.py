@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from tests.support.tables import NEEDS_REVERB
+
 ISOLATED = ["unshare", "--user", "--map-root-user", "--net"]
 
 SERVER = """
@@ -14,7 +16,7 @@ import socket, subprocess, sys
 from volley.envs.specs import ArraySpec
 from volley.rl.distributed import ports
 from volley.rl.distributed.endpoint import Endpoint
-from volley.rl.tables.server import TableServer
+from volley.rl.tables import engines
 from volley.rl.tables.table_spec import TableSpec
 
 if sys.argv[1] == "old kernel":
@@ -32,8 +34,10 @@ run("ip address add 10.99.0.1/24 dev here && ip link set here up")
 run(f"{there} ip address add 10.99.0.2/24 dev there && {there} ip link set there up")
 
 open_to_all = socket.create_server(("", 7000))
-table = TableSpec("t", ArraySpec((), int), 1)
-ours = TableServer(Endpoint("run", 7001), [table])  # connects over the loopback
+table = TableSpec("t", ArraySpec((), int), 1, "newest")
+run("ip link add cluster type veth peer name unused")
+ours = engines.serve(Endpoint("run", 7001, engine=sys.argv[2], interface=sys.argv[3]), [table])
+socket.create_connection(("127.0.0.1", 7001), 3)
 for port in (7000, 7001):
     knock = f"import socket; socket.create_connection(('10.99.0.1', {port}), 3)"
     answer = subprocess.run([*there.split(), sys.executable, "-c", knock], capture_output=True)
@@ -43,12 +47,18 @@ ours.stop()
 
 
 @pytest.mark.parametrize(
-    "kernel", ["new kernel", pytest.param("old kernel", marks=pytest.mark.slow)]
+    ("kernel", "engine", "interface"),
+    [
+        ("new kernel", "native", "lo"),
+        ("new kernel", "native", "cluster"),
+        pytest.param("new kernel", "reverb", "lo", marks=NEEDS_REVERB),
+        pytest.param("old kernel", "reverb", "lo", marks=[NEEDS_REVERB, pytest.mark.slow]),
+    ],
 )
-def test_another_host_cannot_reach_the_tables(kernel):
+def test_another_host_cannot_reach_the_tables(kernel, engine, interface):
     can_isolate = shutil.which("ip") and not subprocess.run([*ISOLATED, "true"]).returncode
     if not can_isolate and not os.environ.get("CI"):
         pytest.skip("needs iproute2 and user namespaces")
-    command = [*ISOLATED, sys.executable, "-c", SERVER, kernel]
+    command = [*ISOLATED, sys.executable, "-c", SERVER, kernel, engine, interface]
     result = subprocess.run(command, capture_output=True, text=True, timeout=200)
     assert result.stdout.splitlines() == ["7000 open", "7001 shut"], result.stderr

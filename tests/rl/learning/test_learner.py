@@ -1,7 +1,6 @@
 """Shards that run dry, and clients that fall silent."""
 
-import contextlib
-import dataclasses
+import concurrent.futures
 import os
 import shutil
 import subprocess
@@ -12,30 +11,16 @@ import numpy as np
 import pytest
 
 from tests.support.agents import configure, make_agent
+from tests.support.tables import ENGINES, serving
 from volley.envs import specs
 from volley.rl.core.monitor import Monitor
-from volley.rl.distributed import ports
 from volley.rl.distributed.collective import Collective
-from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.learning import learner
-from volley.rl.tables.client import TableClient
-from volley.rl.tables.server import TableServer
-from volley.rl.tables.table_spec import TableSpec
+from volley.rl.tables import engines
 from volley.rl.tables.unroll_queue import UnrollQueue
 from volley.rl.tables.unrolls import unroll_table
 
 ISOLATED = ["unshare", "--user", "--map-root-user", "--net"]
-
-
-@contextlib.contextmanager
-def serving(table):
-    with ports.reserve() as holder:
-        endpoint = Endpoint("run", holder.getsockname()[1])
-        server = TableServer(endpoint, [table])
-        try:
-            yield server, endpoint
-        finally:
-            server.stop()
 
 
 def test_a_full_shard_makes_room_for_an_actor_that_must_feed_another(monkeypatch):
@@ -43,34 +28,23 @@ def test_a_full_shard_makes_room_for_an_actor_that_must_feed_another(monkeypatch
     shape = {"agent__envs": 1, "agent__unroll_steps": 2, "agent__minibatch_size": 2}
     agent = make_agent(configure("CartPole-v1", agent="impala", agent__optimizer="adam", **shape))
     queue = unroll_table(agent)
-    with serving(queue) as (server, endpoint):
-        stream = TableClient(endpoint, [queue], Monitor())
+    with serving("native", queue) as (server, endpoint):
+        stream = engines.connect(endpoint, [queue], Monitor())
         for _ in range(3):  # a batch, a full queue, and one that waits
             stream.write(queue, specs.zeros(queue.signature))
+        flushed = concurrent.futures.ThreadPoolExecutor(1).submit(stream.flush)
 
         class BesideADryShard(Collective):
             def poll(self, is_ready):
-                return np.array([[is_ready], [server.traffic(queue)[0] == 3]])
+                return np.array([[is_ready], [flushed.done()]])
 
         trainer = types.SimpleNamespace(to_devices=lambda unrolls: [])
         unrolls = UnrollQueue(server, queue, agent.config.experience, generation=0)
         ours = learner.Learner(trainer, unrolls, None, BesideADryShard(Monitor()))
         ours.await_unrolls()
-        assert server.traffic(queue)[0] == 3
+        flushed.result()
         ours.stop()
         stream.close()
-
-
-def test_sampling_from_another_host_has_a_deadline():
-    table = TableSpec("t", specs.ArraySpec((), np.int64), 1)
-    with serving(table) as (server, endpoint):
-        afar = dataclasses.replace(endpoint, host="localhost", contact_seconds=5)
-        connection = TableClient(afar, [table], Monitor())
-        with pytest.raises(ConnectionError, match="no answer from localhost"):
-            connection.sample(table)
-        server.connection.write(table, np.int64(7))
-        server.connection.flush()
-        assert connection.sample(table) == [7]
 
 
 # The client writes 0, 1, 2 ... and reads the newest back each time, as an actor does.
@@ -81,17 +55,17 @@ from tests.support.runs import wait_for
 from volley.envs.specs import ArraySpec
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.endpoint import Endpoint
-from volley.rl.tables import client, server, table_spec
+from volley.rl.tables import engines, table_spec
 
-table = table_spec.TableSpec("t", ArraySpec((), np.int64), 10**6, "lifo")
-endpoint = Endpoint("run", 7001, "10.99.0.1", contact_seconds=300, interface="here")
+table = table_spec.TableSpec("t", ArraySpec((), np.int64), 10**6, "newest")
+endpoint = Endpoint("run", 7001, "10.99.0.1", 300, "here", os.environ["ENGINE"])
 if sys.argv[1] == "client":
     print(flush=True)
-    connection = client.TableClient(endpoint, [table], Monitor())
+    connection = engines.connect(endpoint, [table], Monitor())
     for number in itertools.count():
         connection.write(table, np.int64(number))
         connection.flush()
-        assert connection.sample(table) == [number]
+        assert connection.newest(table) == number
         time.sleep(0.02)
 
 def run(command):
@@ -110,7 +84,7 @@ try:
     run(f"ip link set lo up && ip link add here type veth peer name there netns {actor.pid}")
     run("ip address add 10.99.0.1/24 dev here && ip link set here up")
     run(f"{there} ip address add 10.99.0.2/24 dev there && {there} ip link set there up")
-    ours = server.TableServer(endpoint, [table])
+    ours = engines.serve(endpoint, [table])
     await_writes()
     run("ip route add blackhole 10.99.0.2")
     time.sleep(30)
@@ -121,8 +95,7 @@ try:
     actor.send_signal(signal.SIGCONT)
     await_writes()
     actor.send_signal(signal.SIGSTOP)
-    ours.connection.write(table, np.int64(0))
-    ours.connection.flush()
+    ours.write(table, np.int64(0))
     ours.stop()
     print("closed", flush=True)
 finally:
@@ -131,11 +104,13 @@ finally:
 
 
 @pytest.mark.slow
-def test_a_client_outlasts_a_partition_and_a_freeze_and_cannot_hold_up_the_close():
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_client_outlasts_a_partition_and_a_freeze_and_cannot_hold_up_the_close(engine):
     can_isolate = shutil.which("ip") and not subprocess.run([*ISOLATED, "true"]).returncode
     if not can_isolate and not os.environ.get("CI"):
         pytest.skip("needs iproute2 and user namespaces")
     command = [*ISOLATED, sys.executable, "-c", CUT_OFF, "server"]
-    environment = os.environ | {"SCRIPT": CUT_OFF, "no_grpc_proxy": "127.0.0.1,10.99.0.1"}
+    variables = {"SCRIPT": CUT_OFF, "ENGINE": engine, "no_grpc_proxy": "127.0.0.1,10.99.0.1"}
+    environment = os.environ | variables
     result = subprocess.run(command, capture_output=True, text=True, timeout=500, env=environment)
     assert result.stdout == "closed\n", result.stderr

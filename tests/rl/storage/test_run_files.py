@@ -12,16 +12,11 @@ from tests.support.made_up_runs import STORED
 from volley.common import run_files
 from volley.common.errors import InputError
 from volley.envs.games import Game
-from volley.envs.specs import ArraySpec
 from volley.launch.rundir.run_directory import RunDirectory
-from volley.rl.distributed import ports
-from volley.rl.distributed.endpoint import Endpoint
-from volley.rl.storage import checkpoints, saved_replay
+from volley.rl.storage import checkpoints
 from volley.rl.storage.checkpoints import Checkpoint, CheckpointConfig, CheckpointManager
 from volley.rl.storage.counters import Counters, Ending
 from volley.rl.storage.records import Records, read_games
-from volley.rl.tables.server import TableServer
-from volley.rl.tables.table_spec import TableSpec
 
 STORED_REPLAY = STORED.with_name("replay-run-format-1")
 KEEP_TWO = CheckpointConfig(keep=2, milestone_frames=500)
@@ -267,34 +262,3 @@ def test_a_config_that_was_edited_wrongly_is_refused_with_the_place(tmp_path, te
     (tmp_path / "config.json").write_text(text)
     with pytest.raises(InputError, match=f"config.json is damaged .*{message}"):
         RunDirectory(tmp_path).stored_config()
-
-
-def test_only_the_runs_own_replay_is_resumed_from_pruned_and_dropped(tmp_path):
-    run = tmp_path / "run"
-    start_run(run)
-    replay, run_id = run / "replay", RunDirectory(run).run_id
-    saves = saved_replay.ReplaySaver(replay, run_id, every_seconds=0)
-    with ports.reserve() as reserved:
-        table = TableSpec("rows", {"row": ArraySpec((), np.int64)}, max_items=1)
-        server = TableServer(Endpoint(run_id, reserved.getsockname()[1]), [table], saves.unfinished)
-        saves.save(server, 1)
-        ours = contents(replay)
-        shutil.copytree(replay / "000001", replay / "000002")
-        shutil.copytree(STORED_REPLAY / "replay/000001", replay / "000000")
-        shutil.copytree(STORED_REPLAY / "replay/000001", replay / "000099")
-        for name in ("202401/a", "000001.damaged/a", "000001/a.tfrecord", "a"):
-            (replay / name).parent.mkdir(exist_ok=True)
-            (replay / name).write_text("mine")
-        users = {path: data for path, data in contents(replay).items() if path not in ours}
-        (replay / "unfinished").mkdir()
-        (replay / "unfinished/a").write_text("mine")
-        users[replay / "unfinished.other/a"] = b"mine"
-
-        assert saves.newest(print) == replay / "000001"
-        for _ in range(3):
-            saves.save(server, 1)
-        server.stop()
-    assert saves.newest(print) == replay / "000005"
-    assert {path.parent.name for path in contents(replay).keys() - users} == {"000004", "000005"}
-    saved_replay.drop(run)
-    assert contents(replay) == users

@@ -135,7 +135,7 @@ def _train(config: RunConfig) -> dict[str, Any]:
 
 def _import_seconds() -> float:
     start = time.monotonic()
-    command = [sys.executable, "-I", "-c", "import tensorflow, reverb"]
+    command = [sys.executable, "-I", "-c", "import tensorflow"]
     subprocess.run(command, capture_output=True, check=True)
     return time.monotonic() - start
 
@@ -154,7 +154,7 @@ def _describe(result: dict[str, Any]) -> str:
             f"{result['core_seconds_per_frame'] * 1e6:,.0f} µs a frame",
             f"  {'bottleneck':<22} {result['bottleneck']:>8}",
             f"  {'start-up':<22} {result['start_up_seconds']:>8.1f} s, against "
-            f"{result['import_seconds']:.1f} s to import TensorFlow and Reverb",
+            f"{result['import_seconds']:.1f} s to import TensorFlow",
             f"  {'memory of all roles':<22} {result['peak_resident_bytes'] / 1e9:>8.1f} GB",
             "Where each role's time goes",
             *(f"  {name:<22} {share:>8.0%}" for name, share in shares.items()),

@@ -40,6 +40,7 @@ _FREE_ON_RESUME = (
     "evaluator.",
     "checkpoint.",
     "launcher.",
+    "tables.",
     "dataset.",
 )
 _SECTIONS: dict[str, Any] = {

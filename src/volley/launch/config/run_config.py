@@ -10,6 +10,7 @@ from volley.launch.rundir.run_directory import flatten
 from volley.rl.core.agent import AgentConfig
 from volley.rl.core.experience import Windows
 from volley.rl.distributed.devices import DeviceChoice, PrecisionChoice
+from volley.rl.distributed.endpoint import Engine
 from volley.rl.storage.checkpoints import CheckpointConfig
 
 
@@ -53,6 +54,11 @@ class LauncherConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class TablesConfig:
+    engine: Engine = "native"
+
+
+@dataclasses.dataclass(frozen=True)
 class DatasetConfig:
     path: str | None = None
     epochs: int | None = setting(None, 1, 10**6)
@@ -71,6 +77,7 @@ class RunConfig:
     evaluator: EvaluatorConfig
     checkpoint: CheckpointConfig
     launcher: LauncherConfig
+    tables: TablesConfig
     dataset: DatasetConfig
     preset: str = "fast"
     seed: int = setting(1, 0)

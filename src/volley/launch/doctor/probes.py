@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from volley.launch.doctor import Finding
 from volley.launch.system import runtime, signals
+from volley.rl.distributed.endpoint import Endpoint, Engine
 
 _REINSTALL = "in Volley's folder, in a new virtual environment: pip install -c constraints.txt ."
 _DISTRIBUTION = "volley-rl"
@@ -110,26 +111,31 @@ def _tensorflow() -> Finding:
     return Finding("tensorflow", "ok", f"{tf.__version__} imports and computes")
 
 
-def _reverb() -> Finding:
+def _tables(name: str, engine: Engine) -> Finding:
     import numpy as np
 
     from volley.envs.specs import ArraySpec
+    from volley.rl.core.monitor import Monitor
     from volley.rl.distributed import ports
-    from volley.rl.distributed.endpoint import Endpoint
-    from volley.rl.tables.server import TableServer
+    from volley.rl.tables import engines
     from volley.rl.tables.table_spec import TableSpec
 
-    sent = np.arange(256, dtype=np.uint8)
-    table = TableSpec("probe", {"bytes": ArraySpec(sent.shape, np.uint8)}, max_items=1)
-    with ports.reserve() as holder:
-        server = TableServer(Endpoint("doctor", holder.getsockname()[1]), [table])
-        server.connection.write(table, {"bytes": sent})
-        server.connection.flush()
-        (item,) = server.connection.sample(table)
+    if engine not in engines.installed():
+        return Finding(name, "ok", "not installed, and only tables.engine=reverb needs it")
+    sent = np.arange(1024).astype(np.uint8)
+    table = TableSpec("probe", {"bytes": ArraySpec(sent.shape, np.uint8)}, 1, "newest")
+    with ports.reserve() as holder, ports.socket_folder() as folder:
+        path = f"{folder}/probe" if engine == "native" else None
+        endpoint = Endpoint("doctor", holder.getsockname()[1], engine=engine, socket_path=path)
+        server = engines.serve(endpoint, [table])
+        with contextlib.closing(engines.connect(endpoint, [table], Monitor())) as client:
+            client.write(table, {"bytes": sent})
+            client.flush()
+            item = client.newest(table)
         server.stop()
     if not np.array_equal(item["bytes"], sent):
         raise ValueError("an item came back changed")
-    return Finding("reverb", "ok", "an item went into a table and came back")
+    return Finding(name, "ok", "an item went into a table and came back")
 
 
 def _devices() -> Finding:
@@ -182,8 +188,12 @@ PROBES = {
         _tensorflow,
         f"after an illegal instruction, use a processor with AVX; otherwise, {_REINSTALL}",
     ),
+    "tables": Probe(
+        lambda: _tables("tables", "native"),
+        f"point TMPDIR at a folder that can hold Unix sockets; otherwise, {_REINSTALL}",
+    ),
     "reverb": Probe(
-        _reverb,
+        lambda: _tables("reverb", "reverb"),
         "if libpython is not found, install it or put its folder on LD_LIBRARY_PATH; if nothing "
         f"answers, bring the loopback up; otherwise, {_REINSTALL}",
         needs="tensorflow",

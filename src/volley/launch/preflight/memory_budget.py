@@ -51,7 +51,7 @@ def replay_bytes(config: RunConfig, agent: Agent) -> float:
         trying(f"playing {config.env.name}"),
         contextlib.closing(make_envs(config.env, [0])) as envs,
     ):
-        return _replay_steps(config, agent) * bytes_per_step(agent, envs)
+        return _replay_steps(config, agent) * bytes_per_step(agent, envs, config.tables.engine)
 
 
 def _replay_steps(config: RunConfig, agent: Agent) -> int:

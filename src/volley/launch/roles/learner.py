@@ -26,8 +26,8 @@ from volley.rl.learning.learner import Learner
 from volley.rl.learning.trainers import make_trainer
 from volley.rl.replay.buffer import ReplayBuffer
 from volley.rl.storage.run_storage import RunStorage
+from volley.rl.tables import engines
 from volley.rl.tables.control import ControlServer
-from volley.rl.tables.server import TableServer
 from volley.rl.tables.unroll_queue import UnrollQueue
 from volley.rl.tables.unrolls import unroll_table
 
@@ -150,9 +150,11 @@ def _open_learner(
             shards=shards,
             run_directory=_replay_directory(job, shard, channel),
             every_seconds=config.checkpoint.replay_seconds,
+            generation=generation,
+            seed=seeds.derive(config.seed, seeds.Stream.REPLAY, generation, shard),
             is_resumed=frames > 0,
         )
-    server = buffer.server if buffer else TableServer(job.replays[shard], [table])
+    server = buffer.server if buffer else engines.serve(job.replays[shard], [table])
     servers.callback((buffer or server).stop)
     seed = seeds.derive(config.seed, seeds.Stream.MINIBATCHES, generation)
     set_priorities = buffer.set_priorities if buffer and experience.is_prioritized else None

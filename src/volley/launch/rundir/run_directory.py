@@ -237,7 +237,8 @@ def check_fields(document: Mapping[str, Any], types: Mapping[str, Any]) -> None:
 
 
 def package_versions() -> dict[str, str]:
-    return {name: importlib.metadata.version(name) for name in _PACKAGES}
+    installed = [name for name in _PACKAGES if any(importlib.metadata.distributions(name=name))]
+    return {name: importlib.metadata.version(name) for name in installed}
 
 
 @functools.cache

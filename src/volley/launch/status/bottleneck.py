@@ -13,7 +13,7 @@ _REMEDIES = {
     "writing": ("actors.count", "raise actors.count, given the cores"),
     "weights": ("agent.unroll_steps", _LONGER_UNROLLS),
     "publishing": ("agent.unroll_steps", _LONGER_UNROLLS),
-    "records": ("checkpoint.every_seconds", "raise checkpoint.every_seconds or replay_seconds"),
+    "records": ("checkpoint.every_seconds", "raise checkpoint.every_seconds"),
 }
 
 

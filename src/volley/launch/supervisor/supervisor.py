@@ -128,10 +128,10 @@ class Supervisor:
             self._directory.write_roles(roles)
 
     def _ports(self) -> dict[Role, dict[str, int]]:
-        ports = {
-            Role("learner", i): {"port": each.port} for i, each in enumerate(self._job.replays)
-        }
-        ports[CHIEF]["control_port"] = self._job.control.port
+        job, ports = self._job, dict[Role, dict[str, int]]()
+        if not job.control.socket_path:
+            ports = {Role("learner", i): {"port": each.port} for i, each in enumerate(job.replays)}
+            ports[CHIEF]["control_port"] = job.control.port
         if self._coordinator and (served := self._coordinator.ports_of(Role("tensorboard"))):
             ports[Role("tensorboard")] = {"port": served[0]}
         return ports

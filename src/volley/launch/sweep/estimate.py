@@ -18,7 +18,7 @@ from volley.launch.sweep.slots import Slot
 _TRIAL_BATCHES = 4
 _TRIAL_STEPS = 1500
 _RECORD_BYTES_PER_SECOND = 600  # metrics and TensorBoard's events, at the default interval
-_SAVED_REPLAYS = 2
+_SAVED_COPIES = {"native": 1, "reverb": 2}  # of a replay buffer
 
 
 class _Trial(NamedTuple):
@@ -41,8 +41,12 @@ def describe(
         milestones = config.frames // (config.checkpoint.milestone_frames or config.frames + 1)
         kept_bytes += trial.checkpoint_bytes * (config.checkpoint.keep + 1 + milestones)
         kept_bytes += _RECORD_BYTES_PER_SECOND * seconds[-1]
-    replays = [r.replay_bytes for r in runs if r.setup.config.checkpoint.replay_seconds is not None]
-    replay_bytes = _SAVED_REPLAYS * sum(sorted(replays)[-at_once:] if drops else replays)
+    replays = [
+        run.replay_bytes * _SAVED_COPIES[run.setup.config.tables.engine]
+        for run in runs
+        if run.setup.config.checkpoint.replay_seconds is not None
+    ]
+    replay_bytes = sum(sorted(replays)[-at_once:] if drops else replays)
     ends = [0.0] * at_once
     for run_seconds in seconds:
         ends[ends.index(min(ends))] += run_seconds

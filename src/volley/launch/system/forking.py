@@ -40,7 +40,7 @@ class Child:
     """Runs `work` in a fork, under a reaper that ends whatever the fork has started.
 
     Forking spares each role the seconds and the memory of importing TensorFlow. It is safe only
-    while this process has run no TensorFlow operation and opened no Reverb connection.
+    while this process has run no TensorFlow operation and has neither served nor used a table.
     """
 
     def __init__(

@@ -30,6 +30,7 @@ from volley.launch.system import cores, network, runtime, signals
 from volley.launch.system.display import describe_score, open_display, say
 from volley.rl.distributed import ports
 from volley.rl.distributed.endpoint import Endpoint
+from volley.rl.tables import engines
 
 # These launchers show what the chief says, and only it can tell what its host holds.
 _SHOW_CHIEF = ("ray", "ssh")
@@ -82,6 +83,7 @@ def _supervise(
     config, directory, cluster = setup.config, setup.directory, setup.cluster
     if debug and CHIEF.uses_tpu(config):
         raise InputError("--debug runs eagerly, which a TPU cannot. Add --set=learner.device=cpu")
+    engines.load(config.tables.engine)  # here, so that the roles share the import
     if cluster:
         placement = place_apart(config, cluster.learner.cores_of(cores.allowed_cores()))
     else:
@@ -111,19 +113,31 @@ def _supervise(
         for notice in _notices(setup, spec):
             say(notice)
         seconds = 1e9 if debug else contact_seconds(config, is_one_host=not cluster)
-        chief = Endpoint(directory.run_id, 0, contact_seconds=seconds)
+        chief = Endpoint(directory.run_id, 0, contact_seconds=seconds, engine=config.tables.engine)
         if cluster and coordinator:
             host, interface = cluster.chief_address, coordinator.interface.name
             chief = dataclasses.replace(chief, host=host, interface=interface)
 
-        def endpoint() -> Endpoint:
+        is_private = config.tables.engine == "native" and not cluster
+        sockets = is_private and stack.enter_context(ports.socket_folder())
+
+        def on_port() -> Endpoint:
             port = stack.enter_context(ports.reserve()).getsockname()[1]
             return dataclasses.replace(chief, port=port)
 
-        learners_here = 1 if cluster else config.learner.count
-        replays, collectives = (tuple(endpoint() for _ in range(learners_here)) for _ in range(2))
+        def for_tables(name: str) -> Endpoint:
+            return (
+                dataclasses.replace(chief, socket_path=f"{sockets}/{name}")
+                if sockets
+                else on_port()
+            )
+
+        learners_here = range(1 if cluster else config.learner.count)
+        replays = tuple(for_tables(str(index)) for index in learners_here)
+        collectives = tuple(on_port() for _ in learners_here)
+        control = for_tables("control")
         job = Job(
-            config, spec, placement, directory.path, endpoint(), replays, collectives, started_at
+            config, spec, placement, directory.path, control, replays, collectives, started_at
         )
         if is_inline:
             stack.enter_context(runtime.native_output_to(directory.log_path("learner")))

@@ -13,7 +13,7 @@ from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.replay.windows import window_table
 from volley.rl.replay.writer import WindowWriter
-from volley.rl.tables.client import TableClient
+from volley.rl.tables import engines
 from volley.rl.tables.control import ControlClient, WeightsVersion
 from volley.rl.tables.unroll_queue import UnrollWriter
 from volley.rl.tables.unrolls import Origin, unroll_table
@@ -62,7 +62,7 @@ class Actor:
         self._replay = window_table(agent, len(shards)) if has_replay else None
         tables = [queue, self._replay] if self._replay else [queue]
         self._control = ControlClient(control, agent, monitor)
-        self._shards = [TableClient(shard, tables, monitor) for shard in shards]
+        self._shards = [engines.connect(shard, tables, monitor) for shard in shards]
         self._unrolls = UnrollWriter(agent, queue, self._shards, placement.slots)
 
     def run(self) -> None:

@@ -1,6 +1,9 @@
 """Where one of a run's servers listens."""
 
 import dataclasses
+from typing import Literal
+
+Engine = Literal["native", "reverb"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -10,7 +13,9 @@ class Endpoint:
     host: str = "127.0.0.1"
     contact_seconds: float = 60.0  # how long the server may stay silent
     interface: str = "lo"  # the server accepts connections on this one and the loopback
+    engine: Engine = "native"  # of the tables there
+    socket_path: str | None = None  # a Unix socket, in place of the host and the port
 
     @property
     def address(self) -> str:
-        return f"{self.host}:{self.port}"
+        return self.socket_path or f"{self.host}:{self.port}"

@@ -7,10 +7,12 @@ import ctypes
 import os
 import socket
 import struct
+import tempfile
 from collections.abc import Iterable
 
 import psutil
 
+_MAX_TEMPORARY_PATH_BYTES = 75  # a Unix socket's whole path may have 103
 _SO_ATTACH_FILTER = 26
 _FILTER_INTERFACE_INDEX = 0xFFFFF008  # SKF_AD_OFF + SKF_AD_IFINDEX
 
@@ -21,6 +23,13 @@ def reserve() -> socket.socket:
     holder.bind(("", 0))
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     return holder
+
+
+def socket_folder() -> tempfile.TemporaryDirectory[str]:
+    """Makes a folder for Unix sockets that only this user can enter."""
+    is_short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_TEMPORARY_PATH_BYTES
+    parent = None if is_short else "/tmp"
+    return tempfile.TemporaryDirectory(prefix="volley-", dir=parent, ignore_cleanup_errors=True)
 
 
 def bypass_proxy(hosts: Iterable[str]) -> None:

@@ -121,14 +121,11 @@ class Chief:
         if self._stopwatch.lap_seconds >= self.log_seconds:
             self.learner.broadcast(Command(counts_tables=True))
             self._log()
-        buffer = self.learner.replay_buffer
-        is_replay_due = buffer and buffer.is_save_due
-        # A signal cannot interrupt the buffer's save, which may outlast the time allowed to stop.
-        if self.storage.is_save_due or is_replay_due:
+        if self.storage.is_save_due:
             self.storage.save()
-        if buffer and is_replay_due:
-            self.learner.broadcast(Command(saves_replay=True))
-            buffer.save()
+            if (buffer := self.learner.replay_buffer) and buffer.is_save_due:
+                self.learner.broadcast(Command(saves_replay=True))
+                buffer.save()
         self.monitor.show(self.storage.progress())
 
     def _log(self) -> None:

@@ -14,8 +14,9 @@ from volley.rl.core.monitor import Stopped
 from volley.rl.core.prefetch import Prefetcher
 from volley.rl.distributed.collective import Collective
 from volley.rl.learning.trainers import Trainer
-from volley.rl.replay.buffer import SAVE_ON_STOP_SECONDS, ReplayBuffer
-from volley.rl.replay.windows import Sample
+from volley.rl.replay.buffer import ReplayBuffer
+from volley.rl.replay.saving import SAVE_ON_STOP_SECONDS
+from volley.rl.tables.engine import Sample
 from volley.rl.tables.unroll_queue import UnrollQueue
 from volley.rl.tables.unrolls import Unroll, bare, concatenate
 
@@ -100,6 +101,8 @@ class Learner:
                 for metrics in updates:
                     count_update(metrics)
                 self.collective.poll()  # may raise `Stopped`
+        if buffer:
+            buffer.save_backlog()
         return unrolls
 
     def _fetch_unrolls(self) -> tuple[Unroll, list[Nest]]:
@@ -146,7 +149,7 @@ class Learner:
         """Saves the replay buffer, and gives the other learners time to save theirs."""
         deadline = time.monotonic() + (math.inf if is_finished else SAVE_ON_STOP_SECONDS + 0.5)
         if self.replay_buffer:
-            self.replay_buffer.save(is_stopping=not is_finished)
+            self.replay_buffer.save_at_end(is_stopping=not is_finished)
         self.collective.shutdown_barrier(deadline - time.monotonic())
 
     def stop(self) -> None:

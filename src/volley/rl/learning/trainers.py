@@ -22,7 +22,8 @@ from volley.rl.distributed.strategy import Strategy
 from volley.rl.losses.value import importance_weights
 from volley.rl.optimizers.optimizer import optimizers_in
 from volley.rl.optimizers.soap_refresher import SoapRefresher
-from volley.rl.replay.windows import Sample, unpack_windows, window_table
+from volley.rl.replay.windows import unpack_windows, window_table
+from volley.rl.tables.engine import Sample
 from volley.rl.tables.unrolls import Unroll, stack, unpack, unroll_table
 
 Updates = list[dict[str, float]]  # the metrics of each

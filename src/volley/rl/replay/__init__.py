@@ -1,1 +1,1 @@
-"""The replay buffer: the format of its windows, an actor's `writer` and a learner's `buffer`."""
+"""The replay buffer: its `windows`, an actor's `writer`, and a learner's `buffer` and `saving`."""

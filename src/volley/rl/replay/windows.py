@@ -1,7 +1,7 @@
 """Windows as table items: their signature, and unpacking a sample of them for the loss."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,14 +18,8 @@ from volley.rl.tables.unrolls import lead_rows, packed_spec, restack
 LEAST_PRIORITY = 1e-6  # a window of priority 0 would never be sampled again
 
 
-class Sample(NamedTuple):
-    keys: Any
-    probabilities: Any
-    windows: Batch  # [B, T, ...], with the steps as `stored_columns`
-
-
 def stored_columns(step: Step, flags: Any) -> Any:
-    """Each column costs every window some 400 bytes, so the four flags share one."""
+    """In Reverb each column costs every window some 400 bytes, so the four flags share one."""
     others = {name: field for name, field in step._asdict().items() if name not in FLAGS}
     return others | {"flags": flags}
 

@@ -9,23 +9,21 @@ import numpy as np
 import tree
 
 from volley.common.errors import RunError
-from volley.envs.step import FLAGS, TimeStep
+from volley.envs.specs import Nest
+from volley.envs.step import FLAGS, Step, TimeStep
 from volley.rl.core.agent import Agent
 from volley.rl.core.batch import Batch
 from volley.rl.core.finite import fields_not_finite
 from volley.rl.core.graphs import Traced
 from volley.rl.core.monitor import Monitor
 from volley.rl.replay.windows import LEAST_PRIORITY, stored_columns
-from volley.rl.tables.client import TableClient
+from volley.rl.tables.engine import NewWindows, TableClient
 from volley.rl.tables.table_spec import TableSpec
-from volley.rl.tables.unrolls import join, lead_rows
-
-# Rows are compressed in chunks, and a sample unpacks every chunk that it touches.
-CHUNK_ROWS = 8
+from volley.rl.tables.unrolls import join
 
 
 class WindowWriter:
-    """Streams rows to the table, with an item for each window that they complete."""
+    """Sends each round's rows to the table, with the windows that they complete."""
 
     def __init__(
         self,
@@ -37,83 +35,73 @@ class WindowWriter:
     ) -> None:
         self._spec, self._experience = agent.spec, agent.config.experience
         self._priority = Traced(agent.priority, monitor)
-        self._recent: collections.deque[Batch] = collections.deque(maxlen=self._experience.rows)
-        self._time = 0
-        # How many rows of each column a window takes. A state's is that of its first row alone.
-        self._spans = [spec.shape[0] for spec in tree.flatten(table.signature.steps)]
-        self._state_columns = len(tree.flatten(table.signature.state))
-        self._cells: list[collections.deque[Sequence[Any]]] = [
-            collections.deque(maxlen=max(self._spans)) for _ in slots
+        length, stride = self._experience.length_steps, self._experience.stride_steps
+        self._streams = [
+            (own, shard.window_stream(table, len(own), length, stride))
+            for index, shard in enumerate(shards)
+            if len(own := np.flatnonzero(np.array(slots) % len(shards) == index))
         ]
-        length = self._experience.length_steps
-        # Reverb takes an item's cells in one chunk for neighbours, so slots must not share a chunk.
-        short = _largest_divisor(length, max(CHUNK_ROWS, self._experience.stride_steps))
-        long = 2 * short if length % (2 * short) == 0 else short  # for columns of a few bytes
-        columns = tree.flatten_with_path(table.signature.steps)
-        chunk_rows = [short if path[0] == "observation" else long for path, _ in columns]
-        self._filler_rows = math.ceil(lead_rows(self._spec) / long) * long
-        shard_by_slot = [shards[slot % len(shards)] for slot in slots]
-        streams = {
-            shard: shard.stream(
-                table,
-                chunk_cells=[*chunk_rows, *[None] * self._state_columns],
-                live_cells=count * (max(self._spans) + 2 * length + self._filler_rows),
-            )
-            for shard, count in collections.Counter(shard_by_slot).items()
-        }
-        self._streams = [streams[shard] for shard in shard_by_slot]
+        self._time = 0
+        # The last round and the rows before it that its windows reach, without observations.
+        self._recent: Step | None = None
+        self._states: collections.deque[Nest] = collections.deque(
+            maxlen=self._experience.rows - 1 + length
+        )
 
     def write(self, timesteps: Sequence[TimeStep]) -> None:
-        """Takes one round. Each slot's rows are sent together, so that they share chunks."""
-        rows = [self._row(timestep, self._time + index) for index, timestep in enumerate(timesteps)]
-        priorities = [self._priorities(timestep) for timestep in timesteps]
-        for slot, cells in enumerate(self._cells):
-            # The first row also stands in for the screens before it, which `restack` blanks.
-            for _ in range(0 if cells else self._filler_rows):
-                cells.append(self._append(rows[0], slot))
-            for row, by_slot in zip(rows, priorities, strict=True):
-                cells.append(self._append(row, slot))
-                if by_slot[slot]:
-                    self._streams[slot].insert(self._window(cells), by_slot[slot])
+        steps = join([self._with_one_screen(timestep.step) for timestep in timesteps], axis=0)
+        rows = stored_columns(steps, np.stack([getattr(steps, name) for name in FLAGS], axis=-1))
+        self._remember(steps._replace(observation=()), [each.state for each in timesteps])
+        last_rows, windows, priorities = self._completed_windows()
+        for own, stream in self._streams:
+            ends, slots = np.nonzero(priorities[:, own])
+            chosen = ends * priorities.shape[1] + own[slots]
+            new = NewWindows(
+                slots, last_rows[ends], _take(windows.state, chosen), priorities.ravel()[chosen]
+            )
+            stream.write(rows if len(self._streams) == 1 else _take(rows, (slice(None), own)), new)
 
-    def _append(self, row: Sequence[np.ndarray | None], slot: int) -> Sequence[Any]:
-        cells = [None if column is None else column[slot] for column in row]
-        return self._streams[slot].append(cells)
+    def _with_one_screen(self, step: Step) -> Step:
+        is_stack = self._spec.is_frame_stack
+        return step._replace(observation=step.observation[:, -1]) if is_stack else step
 
-    def _row(self, timestep: TimeStep, time: int) -> list[np.ndarray | None]:
-        step = timestep.step
-        if self._spec.is_frame_stack:
-            step = step._replace(observation=step.observation[:, -1])
-        row = stored_columns(step, np.stack([getattr(step, name) for name in FLAGS], axis=-1))
-        starts_window = time % self._experience.stride_steps == 0
-        state = [np.asarray(x) if starts_window else None for x in tree.flatten(timestep.state)]
-        return [*tree.flatten(row), *state]
+    def _remember(self, steps: Step, states: Sequence[Nest]) -> None:
+        if self._recent is None:  # no window starts in these rows
+            self._recent = _take(steps, np.zeros(self._experience.rows - 1, np.int64))
+            self._states.extend([states[0]] * (self._experience.rows - 1))
+        self._states.extend(states)
+        joined = join([self._recent, steps], 0, np.concatenate)
+        self._recent = _take(joined, slice(-len(self._states), None))
+        self._time += len(states)
 
-    def _priorities(self, timestep: TimeStep) -> list[float]:
-        """Gives each slot's priority for the window that this row completes, or 0 for none."""
-        experience, slots = self._experience, len(self._cells)
-        self._recent.append(Batch(timestep.step._replace(observation=()), timestep.state))
-        self._time += 1
-        start = self._time - experience.rows
-        if start < 0 or start % experience.stride_steps:
-            return [0.0] * slots
-        priority = np.ones(slots)
-        if experience.is_prioritized:
-            windows = Batch(join([row.steps for row in self._recent], 0), self._recent[0].state)
-            priority = np.maximum(self._priority(windows).numpy(), LEAST_PRIORITY)
-            _check_finite(priority, windows)
-        first_row = self._recent[0].steps
-        priority[first_row.is_last if experience.skips_last_rows else first_row.is_filler] = 0
-        return priority.tolist()
+    def _completed_windows(self) -> tuple[np.ndarray, Batch, np.ndarray]:
+        """Gives the round's N rows that end a window, those windows, and [N, slots] priorities.
 
-    def _window(self, cells: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
-        columns = list(zip(*cells, strict=True))
-        steps = [column[-span:] for column, span in zip(columns, self._spans, strict=False)]
-        return steps + [[column[-self._experience.rows]] for column in columns[len(steps) :]]
+        The windows are [T, N x slots], and then padding. A priority of 0 marks one that is none.
+        """
+        experience = self._experience
+        length, stride = experience.length_steps, experience.stride_steps
+        starts = np.arange(self._time - length, self._time) - (experience.rows - 1)
+        last_rows = np.flatnonzero((starts >= 0) & (starts % stride == 0))
+        # A window that ends at row i of the round starts at row i of the recent ones.
+        firsts = np.resize(last_rows, math.ceil(length / stride))  # `_priority` takes one shape
+        steps = tree.map_structure(
+            lambda rows: rows.reshape(
+                experience.rows, len(firsts) * rows.shape[2], *rows.shape[3:]
+            ),
+            _take(self._recent, firsts + np.arange(experience.rows)[:, None]),
+        )
+        windows = Batch(steps, join([self._states[first] for first in firsts], 0, np.concatenate))
+        priorities = np.ones(steps.reward.shape[1])
+        if experience.is_prioritized and len(last_rows):
+            priorities = np.maximum(self._priority(windows).numpy(), LEAST_PRIORITY)
+            _check_finite(priorities, windows)
+        priorities[(steps.is_last if experience.skips_last_rows else steps.is_filler)[0]] = 0
+        return last_rows, windows, priorities.reshape(len(firsts), -1)[: len(last_rows)]
 
 
-def _largest_divisor(number: int, most: int) -> int:
-    return max(divisor for divisor in range(1, most + 1) if number % divisor == 0)
+def _take(nest: Nest, index: Any) -> Nest:
+    return tree.unflatten_as(nest, [leaf[index] for leaf in tree.flatten(nest)])
 
 
 def _check_finite(priority: np.ndarray, windows: Batch) -> None:

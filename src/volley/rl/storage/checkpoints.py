@@ -6,11 +6,7 @@ only if its name and its header say so. No other is resumed from, pruned or over
 
 import collections
 import dataclasses
-import json
 import math
-import os
-import zipfile
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -18,26 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from volley.common import files, run_files
-from volley.common.errors import InputError, check_format
 from volley.common.run_files import BEST, BEST_TRAINING
 from volley.common.settings import setting
-from volley.rl.storage import starts
+from volley.rl.storage import archives, starts
+from volley.rl.storage.archives import DamagedError
 from volley.rl.storage.counters import Counters, passes_mark
 
 FORMAT = 1
-
-# Whatever zipfile and NumPy raise when bytes are missing or changed, or a header has another shape.
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    OSError,
-    ValueError,
-    LookupError,
-    TypeError,
-    RuntimeError,
-    SyntaxError,
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +28,7 @@ class CheckpointConfig:
     every_seconds: float = setting(30.0, 0, 1e9)
     keep: int = setting(3, 2, 100_000)  # a damaged one needs another to fall back on
     milestone_frames: int | None = setting(None, 1)
-    replay_seconds: float | None = setting(120.0, 0, 1e9)
+    replay_seconds: float | None = setting(0.0, 0, 1e9)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,10 +55,6 @@ class Saved(NamedTuple):
     header: Header | None  # None if it cannot be read
 
 
-class DamagedError(InputError):
-    """A file is not a whole checkpoint."""
-
-
 def write(path: Path, checkpoint: Checkpoint, run_id: str | None = None) -> None:
     header = {
         "format": FORMAT,
@@ -85,29 +64,15 @@ def write(path: Path, checkpoint: Checkpoint, run_id: str | None = None) -> None
         "evaluation_score": checkpoint.evaluation_score,
     }
     arrays = {
-        "header": np.array(json.dumps(header)),
         **{f"policy/{name}": array for name, array in checkpoint.policy.items()},
         **{f"state/{name}": array for name, array in checkpoint.state.items()},
     }
-    with files.replacing(path) as file:
-        np.savez(file, **arrays)
+    archives.write(path, header, arrays)
 
 
 def read(path: Path) -> Checkpoint:
-    with path.open("rb") as file:
-        try:
-            arrays = dict(np.load(file, allow_pickle=False))  # reading checks each array's CRC
-            # Damage to the zip's directory, which has no CRC, can hide arrays that its end counts.
-            file.seek(-12, os.SEEK_END)
-            if len(arrays) < int.from_bytes(file.read(2), "little"):
-                raise ValueError("arrays are missing")
-            header = json.loads(arrays["header"].item())
-            check_format(path, header["format"], FORMAT)
-            counters, record_lengths = Counters(**header["tally"]), dict(header["record_lengths"])
-        except InputError:
-            raise
-        except _DAMAGE as error:
-            raise DamagedError(f"{path} is damaged ({error})") from error
+    with archives.reading(path, FORMAT) as (header, arrays):
+        counters, record_lengths = Counters(**header["tally"]), dict(header["record_lengths"])
 
     def under(prefix: str) -> dict[str, np.ndarray]:
         return {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
@@ -119,15 +84,14 @@ def read(path: Path) -> Checkpoint:
 
 def _header_of(path: Path) -> Header | None:
     try:
-        with path.open("rb") as file:
-            header = json.loads(np.load(file, allow_pickle=False)["header"].item())
+        header = archives.header_of(path)
         return Header(
             int(header["tally"]["frames"]),
             header.get("run_id") and str(header["run_id"]),
             dict(header["record_lengths"]),
             is_resumable=header.get("evaluation_score") is None,
         )
-    except _DAMAGE:
+    except archives.DAMAGE:
         return None
 
 

@@ -13,8 +13,7 @@ from volley.rl.core import variables
 from volley.rl.core.agent import Agent
 from volley.rl.core.monitor import Monitor, Stopped
 from volley.rl.distributed.endpoint import Endpoint
-from volley.rl.tables.client import TableClient
-from volley.rl.tables.server import TableServer
+from volley.rl.tables import engines
 from volley.rl.tables.table_spec import TableSpec
 
 _SHORTEST_POLL_SECONDS = 0.003
@@ -47,21 +46,16 @@ def _tables(agent: Agent) -> list[TableSpec]:
     # Version v lies in table v % (lag + 1), so it stays for as long as a round may need it.
     versions = agent.config.experience.lag_rounds + 1
     return [
-        TableSpec("status", {"newest": version, "stop": ArraySpec((), bool)}, max_items=1),
-        TableSpec("reports", {"json": text}, 100_000, "fifo", max_times_sampled=1),
+        TableSpec("status", {"newest": version, "stop": ArraySpec((), bool)}, 1, "newest"),
+        TableSpec("reports", {"json": text}, 100_000, "fifo"),
         # Each needs newer weights than the last, so few can come before the learner looks again.
-        TableSpec("evaluations", weights | {"games": text}, 100, "fifo", max_times_sampled=1),
-        *(TableSpec(f"weights{i}", weights, max_items=1) for i in range(versions)),
+        TableSpec("evaluations", weights | {"games": text}, 100, "fifo"),
+        *(TableSpec(f"weights{i}", weights, 1, "newest") for i in range(versions)),
     ]
 
 
 def _encode(content: object) -> np.ndarray:
     return np.array(json.dumps(content).encode(), object)
-
-
-def _put(client: TableClient, table: TableSpec, **item: Nest) -> None:
-    client.write(table, item)
-    client.flush()
 
 
 class ControlServer:
@@ -70,20 +64,20 @@ class ControlServer:
     def __init__(self, endpoint: Endpoint, agent: Agent) -> None:
         self._policy = agent.published_variables
         self._status, self._reports, self._evaluations, *self._weights = tables = _tables(agent)
-        self._server = TableServer(endpoint, tables)
+        self._server = engines.serve(endpoint, tables)
         self._set_status(_NO_WEIGHTS, stop=False)
 
     def publish(self, version: WeightsVersion) -> None:
         table = self._weights[version.version % len(self._weights)]
         policy = variables.read(self._policy)
-        _put(self._server.connection, table, version=np.array(version), policy=policy)
+        self._server.write(table, {"version": np.array(version), "policy": policy})
         self._set_status(version, stop=False)
 
     def publish_stop(self) -> None:
         self._set_status(self._newest, stop=True)
 
     def take_reports(self) -> list[dict[str, Any]]:
-        return [json.loads(item["json"].item()) for item in self._server.take_ready(self._reports)]
+        return [json.loads(item["json"].item()) for item in self._server.take(self._reports)]
 
     def take_evaluations(self) -> list[Evaluation]:
         return [
@@ -92,7 +86,7 @@ class ControlServer:
                 item["policy"],
                 [Game(*game) for game in json.loads(item["games"].item())],
             )
-            for item in self._server.take_ready(self._evaluations)
+            for item in self._server.take(self._evaluations)
         ]
 
     def stop(self) -> None:
@@ -100,7 +94,7 @@ class ControlServer:
 
     def _set_status(self, newest: WeightsVersion, stop: bool) -> None:
         self._newest = newest
-        _put(self._server.connection, self._status, newest=np.array(newest), stop=np.array(stop))
+        self._server.write(self._status, {"newest": np.array(newest), "stop": np.array(stop)})
 
 
 class ControlClient:
@@ -110,7 +104,7 @@ class ControlClient:
         self._policy = agent.published_variables
         self._monitor = monitor
         self._status, self._reports, self._evaluations, *self._weights = tables = _tables(agent)
-        self._client = TableClient(endpoint, tables, monitor)
+        self._client = engines.connect(endpoint, tables, monitor)
         self._loaded = _NO_WEIGHTS
 
     def await_newest(
@@ -120,7 +114,7 @@ class ControlClient:
         start = time.monotonic()
         while True:
             self._monitor.heartbeat()
-            (status,) = self._client.sample(self._status)
+            status = self._client.newest(self._status)
             if status["stop"]:
                 raise Stopped
             newest = WeightsVersion(*status["newest"].tolist())
@@ -133,18 +127,22 @@ class ControlClient:
     def load(self, generation: int, version: int) -> WeightsVersion:
         """Puts a published version into the policy, or a later one that has taken its place."""
         if self._loaded[:2] != (generation, version):
-            (item,) = self._client.sample(self._weights[version % len(self._weights)])
+            item = self._client.newest(self._weights[version % len(self._weights)])
             variables.write(self._policy, item["policy"])
             self._loaded = WeightsVersion(*item["version"].tolist())
         return self._loaded
 
     def report(self, **content: Any) -> None:
-        _put(self._client, self._reports, json=_encode(content))
+        self._put(self._reports, json=_encode(content))
 
     def report_evaluation(self, evaluation: Evaluation) -> None:
         version, policy, games = evaluation
         item = {"version": np.array(version), "policy": policy, "games": _encode(games)}
-        _put(self._client, self._evaluations, **item)
+        self._put(self._evaluations, **item)
 
     def close(self) -> None:
         self._client.close()
+
+    def _put(self, table: TableSpec, **item: Nest) -> None:
+        self._client.write(table, item)
+        self._client.flush()

@@ -10,12 +10,11 @@ from volley.envs.step import TimeStep
 from volley.rl.core.agent import Agent
 from volley.rl.core.experience import Experience, Windows
 from volley.rl.core.monitor import Stopped
-from volley.rl.tables.client import TableClient
-from volley.rl.tables.server import TableServer
+from volley.rl.tables.engine import TableClient, TableServer
 from volley.rl.tables.table_spec import TableSpec
 from volley.rl.tables.unrolls import Origin, Unroll, bare, pack, stack
 
-_POLL_SECONDS = 0.005
+_STOP_POLL_SECONDS = 0.05
 
 
 class UnrollWriter:
@@ -58,7 +57,7 @@ class Batcher:
         if not self._is_lockstep:
             batch = self._rounds[self._open_round]
             batch[len(batch)] = unroll
-        # A restarted actor redoes a round, and Reverb may send an unconfirmed item again.
+        # A restarted actor redoes a round, and an unconfirmed item may be sent again.
         elif unroll.origin.round >= self._open_round:
             self._rounds[int(unroll.origin.round)].setdefault(int(unroll.origin.slot), unroll)
 
@@ -95,11 +94,11 @@ class UnrollQueue:
     def take(self) -> Unroll:
         """Waits for this shard's part of the next batch. Raises `Stopped` after `stop`."""
         while self._batcher.missing:
-            unrolls = self._server.take_ready(self._table, self._batcher.missing)
+            unrolls = self._server.take(self._table, self._batcher.missing, _STOP_POLL_SECONDS)
             for unroll in unrolls:
                 if unroll.origin.generation == self._generation:
                     self._batcher.add(unroll)
-            if self._is_stopping.wait(0 if unrolls else _POLL_SECONDS):
+            if self._is_stopping.is_set():
                 raise Stopped
         return stack(self._batcher.take())
 

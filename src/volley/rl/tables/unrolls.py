@@ -44,7 +44,7 @@ class Unroll(NamedTuple):
 
 
 def unroll_table(agent: Agent, shards: int = 1) -> TableSpec:
-    """A saved replay buffer holds this table too, so its signature must not change."""
+    """Reverb saves this table with a replay buffer, so its signature must not change."""
     experience, spec = agent.config.experience, agent.spec
     step, state = (BARE_STEP_SPEC, ()) if isinstance(experience, Windows) else step_spec(agent)
     rows = experience.length_steps + 1
@@ -57,9 +57,7 @@ def unroll_table(agent: Agent, shards: int = 1) -> TableSpec:
         statistics=specs.spec_of(spec.statistics),
     )
     capacity = max(experience.slots, experience.batch_unrolls) // shards
-    return TableSpec(
-        "unrolls", signature, capacity, "fifo", max_times_sampled=1, blocks_when_full=True
-    )
+    return TableSpec("unrolls", signature, capacity, "fifo", blocks_when_full=True)
 
 
 def packed_spec(step: Step, rows: int, spec: EnvSpec) -> Step:
