@@ -32,6 +32,9 @@ DATA = Path(__file__).parents[1] / "data"
 # Written by 0.2.0, at d20f791. Logs and spare checkpoints are gone, and one path is now relative.
 RELEASED = DATA / "0.2.0"
 SCORES = json.loads((RELEASED / "scores.json").read_text())  # of its `volley eval --episodes=4`
+NEW_RUNS = {
+    "checkpoint.replay_seconds": 0
+}  # a default that has changed, and is no part of a recipe
 
 
 def stored_config(name):
@@ -74,7 +77,7 @@ def test_a_published_run_of_0_2_0_and_new_seeds_beside_it_keep_its_settings(tmp_
         document = {"envs": flags.pop("env"), "seeds": 2, "variants": {"a": flags}}
         (tmp_path / "study.json").write_text(json.dumps(document))
         _, new = setups.set_up(sweep_file.read(tmp_path / "study.json"), tmp_path).values()
-        assert_same_settings(stored, new.config.flat(), seed=2)
+        assert_same_settings(stored, new.config.flat(), seed=2, **NEW_RUNS)
 
 
 @pytest.mark.slow
@@ -91,7 +94,13 @@ def test_a_sweep_of_0_2_0_resumes_gains_seeds_and_is_reported_as_before(volley):
         assert sorted(entry.variant for entry in entries) == ["dqn", "dqn", "ppo", "ppo"]
     for entry in entries:
         stored = stored_config(f"sweep/{entry.variant}/CartPole-v1/seed-1")
-        assert_same_settings(stored, entry.run.settings, frames=800, seed=entry.run.seed)
+        assert_same_settings(
+            stored,
+            entry.run.settings,
+            frames=800,
+            seed=entry.run.seed,
+            **(NEW_RUNS if entry.run.seed == 2 else {}),
+        )
 
 
 def test_settings_that_do_nothing_on_atari_split_no_report(tmp_path):
@@ -169,7 +178,8 @@ def test_runs_of_0_2_0_that_have_left_the_file_still_pass_their_settings_on(tmp_
         out, (RELEASED / "sweep.yaml").read_text().replace(*edit)
     ).items():
         stored = stored_config(f"sweep/{run.variant}/CartPole-v1/seed-1")
-        assert_same_settings(stored, setup.config.flat(), seed=run.seed, **{"env.name": run.env})
+        changes = {"env.name": run.env, **NEW_RUNS}
+        assert_same_settings(stored, setup.config.flat(), seed=run.seed, **changes)
 
 
 def fingerprint(settings):

@@ -31,11 +31,11 @@ class NativeClient(TableClient):
         self._confirmed = 0  # the number of the last write that a table is known to hold
         self._unconfirmed: list[bytes] = []
         self._socket: zmq.Socket = zmq.Context.instance().socket(zmq.DEALER)
-        self._socket.routing_id = uuid.uuid4().hex.encode()
-        self._socket.maxmsgsize = messages.MAX_BYTES
-        self._socket.sndhwm = 0  # sending never blocks
-        self._socket.reconnect_ivl = _RETRY_MS
-        self._socket.linger = 0
+        self._socket.set(zmq.ROUTING_ID, uuid.uuid4().hex.encode())
+        self._socket.set(zmq.MAXMSGSIZE, messages.MAX_BYTES)
+        self._socket.set(zmq.SNDHWM, 0)  # sending never blocks
+        self._socket.set(zmq.RECONNECT_IVL, _RETRY_MS)
+        self._socket.set(zmq.LINGER, 0)
         super().__init__(endpoint, tables, monitor)
 
     def window_stream(

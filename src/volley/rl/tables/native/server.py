@@ -201,10 +201,10 @@ class NativeServer(TableServer):
 
 
 def _listen(endpoint: Endpoint) -> zmq.Socket:
-    listener = zmq.Context().socket(zmq.ROUTER)
-    listener.maxmsgsize = messages.MAX_BYTES
-    listener.router_handover = True  # a client that connects anew replaces its stale connection
-    listener.backlog = 1024
+    listener: zmq.Socket = zmq.Context().socket(zmq.ROUTER)
+    listener.set(zmq.MAXMSGSIZE, messages.MAX_BYTES)
+    listener.set(zmq.ROUTER_HANDOVER, 1)  # a client that connects anew replaces its old connection
+    listener.set(zmq.BACKLOG, 1024)
     try:
         if endpoint.socket_path:
             listener.bind(f"ipc://{endpoint.socket_path}")
