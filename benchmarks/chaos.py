@@ -29,7 +29,6 @@ LOG_SECONDS = 0.2
 SLACK_SECONDS = 1.5  # a save is due only between batches
 SETTINGS = {
     "checkpoint.every_seconds": CHECKPOINT_SECONDS,
-    "checkpoint.replay_seconds": 5,
     "learner.log_seconds": LOG_SECONDS,
     "launcher.max_restarts": 10,  # kills may come faster than checkpoints
 }

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.runs import sets
+from volley.rl.tables import engines
 
 
 @pytest.mark.slow
@@ -21,3 +22,15 @@ def test_the_limit_follows_from_the_stages(volley):
 def test_work_with_no_known_limit_is_refused(volley):
     assert "only for env.grey=True" in volley("bench", *sets(env__grey=False), status=2).stderr
     assert "read a dataset" in volley("bench", "--agent=bc", status=2).stderr
+
+
+@pytest.mark.slow
+def test_the_table_engines_are_measured_side_by_side(volley):
+    run = volley("bench", "--tables", "--steps=5k", "--env=CartPole-v1", "--json")
+    result = json.loads(run.stdout)
+    assert list(result) == engines.installed() and run.stderr == ""
+    for figures in result.values():
+        assert [size["steps"] for size in figures["sizes"]] == [500, 5000]
+        assert 0 < figures["longest_pause_seconds"] <= figures["save_seconds"]
+        assert list(figures["transport_core_seconds_per_frame"]) == ["ppo", "apex"]
+    assert "only env.*" in volley("bench", "--tables", "--agent=dqn", status=2).stderr

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -293,6 +294,13 @@ def test_a_newer_format_and_other_windows_are_refused(tmp_path, engine):
         (tmp_path / "replay/000001/manifest.json").write_text('{"format": 9}')
     with pytest.raises(InputError, match="has format 9"):
         Shard(tmp_path, engine)
+
+
+def test_a_stored_save_of_format_2_opens_whole(tmp_path):
+    shutil.copytree(Path(__file__).parents[2] / "data/replay-format-2", tmp_path / "replay")
+    with Shard(tmp_path) as shard:
+        shard.holds(range(1, 7), {5: 20})
+        assert "Warning" not in shard.heard
 
 
 def contents(folder):

@@ -4,7 +4,6 @@ None of Volley's own environments, networks or optimisers are used here, so that
 follows from these rates does not move when Volley does.
 """
 
-import os
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from ale_py.vector_env import AtariVectorEnv
 
-from volley.launch.system import runtime
+from volley.launch.system import cores, runtime
 from volley.rl.distributed.devices import PrecisionChoice, acting_precision, choose_device
 
 _EMULATORS = 16
@@ -35,7 +34,7 @@ class Work(NamedTuple):
 
 def measure(game: str, work: Work, precision: PrecisionChoice, seconds: float) -> dict[str, float]:
     """Gives each stage's steps per second. Takes over this process: call it in a child."""
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    cores.keep_to_one()
     runtime.start_tensorflow(threads=1, uses_gpu=False)
     generator = np.random.default_rng(0)
     envs = AtariVectorEnv(game, _EMULATORS, num_threads=1)

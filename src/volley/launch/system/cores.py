@@ -59,3 +59,8 @@ def allowed_cores(root: Path = Path("/")) -> int:
         if os.environ.get(name, "").isdecimal():
             limits.append(int(os.environ[name]))
     return max(min(limits), 1)
+
+
+def keep_to_one() -> None:
+    """Keeps this process, and the threads that it starts from now on, to a single core."""
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])

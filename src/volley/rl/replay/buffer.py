@@ -74,6 +74,10 @@ class ReplayBuffer:
     def is_save_due(self) -> bool:
         return self._saver is not None and self._saver.is_due(self._every_seconds)
 
+    @property
+    def is_saving(self) -> bool:
+        return self._saver is not None and self._saver.is_busy
+
     def save(self) -> None:
         """The buffer can be refilled, so failing to save it is only a warning."""
         if self._saver:

@@ -61,6 +61,11 @@ class Saver(abc.ABC):
     def is_due(self, every_seconds: float) -> bool:
         return time.monotonic() - self._saved_at >= every_seconds
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether it is writing in the background."""
+        return False
+
     @abc.abstractmethod
     def save(self) -> None: ...
 
@@ -99,12 +104,16 @@ class SegmentSaver(Saver):
 
     FORMAT = SegmentLog
 
+    @property
+    def is_busy(self) -> bool:
+        return not self._job.done()
+
     def save(self) -> None:
         self._saved_at, self._is_save_wanted = time.monotonic(), True
         self.save_backlog()
 
     def save_backlog(self) -> None:
-        if not self._job.done():
+        if self.is_busy:
             return
         self._finish_job()
         if self._is_save_wanted:

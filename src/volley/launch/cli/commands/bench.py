@@ -1,5 +1,6 @@
 """`volley bench`."""
 
+from volley.common.errors import InputError
 from volley.launch.cli import flags
 from volley.launch.system import runtime
 
@@ -9,15 +10,23 @@ COMMAND = flags.Command(
     {
         **flags.RECIPE,
         "seconds=N": "about how long the run lasts; the default is 30",
+        "tables": "compare the table engines instead; it takes only the environment's flags",
+        "steps=N": "with --tables, the size of the replay buffer; the default is 1M",
         "json": "print one JSON object",
     },
-    numbers={"seconds": (float, 1)},
+    numbers={"seconds": (float, 1), "steps": (int, 5000)},
 )
 
 
 def run(parsed: flags.Parsed) -> None:
     layers = flags.layers(parsed)
+    if parsed["seconds" if parsed["tables"] else "steps"]:
+        raise InputError("--steps is for --tables, and --seconds for the benchmark without it")
     runtime.import_tensorflow()
     from volley.launch.bench.benchmark import bench
+    from volley.launch.bench.tables import bench_tables
 
-    bench(layers, parsed["seconds"] or 30, parsed["json"])
+    if parsed["tables"]:
+        bench_tables(layers, parsed["steps"] or 1_000_000, parsed["json"])
+    else:
+        bench(layers, parsed["seconds"] or 30, parsed["json"])
