@@ -58,7 +58,7 @@ from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.tables import engines, table_spec
 
 table = table_spec.TableSpec("t", ArraySpec((), np.int64), 10**6, "newest")
-endpoint = Endpoint("run", 7001, "10.99.0.1", 300, "here", os.environ["ENGINE"])
+endpoint = Endpoint("run", 7001, "10.99.0.1", 300, "here", os.environ["ENGINE"], key="shared")
 if sys.argv[1] == "client":
     print(flush=True)
     connection = engines.connect(endpoint, [table], Monitor())

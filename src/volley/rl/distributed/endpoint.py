@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Literal
 
+from volley.common import keys
+
 Engine = Literal["native", "reverb"]
 
 
@@ -15,7 +17,12 @@ class Endpoint:
     interface: str = "lo"  # the server accepts connections on this one and the loopback
     engine: Engine = "native"  # of the tables there
     socket_path: str | None = None  # a Unix socket, in place of the host and the port
+    key: str = dataclasses.field(default_factory=keys.generate, repr=False)  # for native tables
 
     @property
     def address(self) -> str:
         return self.socket_path or f"{self.host}:{self.port}"
+
+    @property
+    def tcp_key(self) -> str | None:
+        return None if self.socket_path else self.key

@@ -11,6 +11,7 @@ import zmq
 
 from volley.envs.specs import ArraySpec, Nest
 from volley.rl.core.monitor import Monitor
+from volley.rl.distributed import sockets
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.tables.engine import NewWindows, TableClient, WindowStream
 from volley.rl.tables.native import messages
@@ -30,12 +31,11 @@ class NativeClient(TableClient):
         self._ids = itertools.count(1)
         self._confirmed = 0  # the number of the last write that a table is known to hold
         self._unconfirmed: list[bytes] = []
-        self._socket: zmq.Socket = zmq.Context.instance().socket(zmq.DEALER)
+        self._socket = sockets.dealer(endpoint.tcp_key, messages.MAX_BYTES)
         self._socket.set(zmq.ROUTING_ID, uuid.uuid4().hex.encode())
-        self._socket.set(zmq.MAXMSGSIZE, messages.MAX_BYTES)
         self._socket.set(zmq.SNDHWM, 0)  # sending never blocks
+        self._socket.set(zmq.SNDTIMEO, 0)  # nor once ZeroMQ has given up on a foreign server
         self._socket.set(zmq.RECONNECT_IVL, _RETRY_MS)
-        self._socket.set(zmq.LINGER, 0)
         super().__init__(endpoint, tables, monitor)
 
     def window_stream(
@@ -105,7 +105,10 @@ class NativeClient(TableClient):
 
     def _send(self, request: Header) -> int:
         request_id = next(self._ids)
-        self._socket.send(messages.encode(request | {"id": request_id}))
+        try:
+            self._socket.send(messages.encode(request | {"id": request_id}))
+        except zmq.Again as error:
+            raise ConnectionError(f"{self._endpoint.address} is not this run's server") from error
         return request_id
 
 

@@ -27,7 +27,7 @@ import zmq
 
 from volley.envs import specs
 from volley.envs.specs import Nest
-from volley.rl.distributed import ports
+from volley.rl.distributed import ports, sockets
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.tables.engine import Sample, TableServer
 from volley.rl.tables.native import messages
@@ -67,7 +67,8 @@ class NativeServer(TableServer):
         self._waiting: dict[bytes, _Writer] = {}
         self._failure: Exception | None = None
         self._is_stopping = False
-        self._socket = _listen(endpoint)
+        self._listener = _listen(endpoint)
+        self._socket = self._listener.socket
         # Only the serving thread may touch a ZeroMQ socket, so others wake it through this pair.
         self._wake_receiver, self._wake_sender = socket.socketpair()
         self._wake_sender.setblocking(False)
@@ -110,7 +111,7 @@ class NativeServer(TableServer):
         self._is_stopping = True
         self._wake()
         self._thread.join()
-        self._socket.context.destroy(linger=0)
+        self._listener.close()
         self._wake_receiver.close()
         self._wake_sender.close()
 
@@ -200,21 +201,20 @@ class NativeServer(TableServer):
         self._socket.send_multipart([client, messages.encode(header, parts)], copy=False)
 
 
-def _listen(endpoint: Endpoint) -> zmq.Socket:
-    listener: zmq.Socket = zmq.Context().socket(zmq.ROUTER)
-    listener.set(zmq.MAXMSGSIZE, messages.MAX_BYTES)
-    listener.set(zmq.ROUTER_HANDOVER, 1)  # a client that connects anew replaces its old connection
-    listener.set(zmq.BACKLOG, 1024)
+def _listen(endpoint: Endpoint) -> sockets.Listener:
+    listener = sockets.Listener(endpoint.tcp_key, messages.MAX_BYTES)
+    # A client that connects anew replaces its old connection.
+    listener.socket.set(zmq.ROUTER_HANDOVER, 1)
     try:
         if endpoint.socket_path:
-            listener.bind(f"ipc://{endpoint.socket_path}")
+            listener.socket.bind(f"ipc://{endpoint.socket_path}")
         else:
             ports.check_unserved(endpoint.port)
             is_local = endpoint.interface == "lo"
-            listener.bind(f"tcp://{'127.0.0.1' if is_local else '*'}:{endpoint.port}")
+            listener.socket.bind(f"tcp://{'127.0.0.1' if is_local else '*'}:{endpoint.port}")
             if not is_local:
                 ports.confine(endpoint.port, endpoint.interface)
     except BaseException:
-        listener.context.destroy(linger=0)
+        listener.close()
         raise
     return listener

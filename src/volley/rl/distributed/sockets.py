@@ -1,0 +1,74 @@
+"""ZeroMQ sockets that only a run's own processes can use.
+
+Over TCP they speak CURVE, which encrypts. The server's key pair and the clients' both follow from
+the run's key, and each end accepts only the other's, so each proves that it holds the key. A Unix
+socket needs none of this, because it lies in a private folder.
+"""
+
+import hmac
+from typing import NamedTuple
+
+import zmq
+from zmq.auth.thread import ThreadAuthenticator
+from zmq.utils import z85
+
+_CURVE_OVERHEAD_BYTES = 33  # of each message
+
+
+class KeyPair(NamedTuple):
+    public: bytes
+    secret: bytes
+
+    @classmethod
+    def derive(cls, key: str, side: str) -> "KeyPair":
+        secret = z85.encode(hmac.digest(key.encode(), side.encode(), "sha256"))
+        return cls(zmq.curve_public(secret), secret)
+
+
+class Listener:
+    """A ROUTER socket, which the caller binds. `key` is None only for a Unix socket."""
+
+    def __init__(self, key: str | None, max_bytes: int) -> None:
+        self._context = zmq.Context()  # its own, since a context has one authenticator
+        self._authenticator = ThreadAuthenticator(self._context)
+        self.socket = _socket(self._context, zmq.ROUTER, key, max_bytes)
+        self.socket.set(zmq.BACKLOG, 1024)
+        if key is not None:
+            self._authenticator.configure_curve_callback(credentials_provider=_Clients(key))
+            self._authenticator.start()
+            self.socket.set(zmq.CURVE_SERVER, 1)
+            self.socket.set(zmq.CURVE_SECRETKEY, KeyPair.derive(key, "server").secret)
+
+    def close(self) -> None:
+        self.socket.close()
+        self._authenticator.stop()
+        self._context.term()
+
+
+def dealer(key: str | None, max_bytes: int) -> zmq.Socket:
+    """Gives a DEALER socket, which the caller connects to a `Listener` with the same key."""
+    socket = _socket(zmq.Context.instance(), zmq.DEALER, key, max_bytes)
+    if key is not None:
+        own = KeyPair.derive(key, "client")
+        socket.set(zmq.CURVE_SERVERKEY, KeyPair.derive(key, "server").public)
+        socket.set(zmq.CURVE_PUBLICKEY, own.public)
+        socket.set(zmq.CURVE_SECRETKEY, own.secret)
+    return socket
+
+
+def _socket(context: zmq.Context, kind: int, key: str | None, max_bytes: int) -> zmq.Socket:
+    socket: zmq.Socket = context.socket(kind)
+    # ZeroMQ drops a connection that announces a larger message, before it allocates any of it.
+    socket.set(zmq.MAXMSGSIZE, max_bytes + (0 if key is None else _CURVE_OVERHEAD_BYTES))
+    socket.set(zmq.LINGER, 0)
+    return socket
+
+
+class _Clients:
+    """Tells pyzmq's authenticator whom to admit. By itself, CURVE admits any client."""
+
+    def __init__(self, key: str) -> None:
+        self._public = KeyPair.derive(key, "client").public
+
+    def callback(self, _domain: str, public: bytes) -> bool:
+        return hmac.compare_digest(public, self._public)
