@@ -61,6 +61,11 @@ def events(generation: int) -> str:
     return f"{TENSORBOARD}/events.out.tfevents.{generation:06d}.volley"
 
 
+def key(launch_id: str | None) -> str:
+    """Only a job on Vertex AI keeps its key in a file."""
+    return f".key-{launch_id}"
+
+
 def log(name: str) -> str:
     return f"{LOGS}/{name.replace(' ', '-')}.log"
 

@@ -1,5 +1,6 @@
 """What each launcher would run, and that a shell reads it as it was meant."""
 
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -83,6 +84,32 @@ def test_slurms_script_ends_as_its_chief_does_and_leaves_no_role(tmp_path, capsy
     script = shown(slurm, text, tmp_path, capsys)
     # A role that stayed would hold the output open.
     assert bash(f"({script}); echo $?") == f"{ODD}\n3\n"
+
+
+def test_slurms_script_gives_its_roles_a_new_key_on_standard_input_alone(tmp_path, capsys):
+    role = f"cd {tmp_path}; echo $@ $(env); cat > $2.part; mv $2.part $2"
+    text = f"""
+        command: sh -c '{role}; until [ -e actor ]; do sleep 0.1; done' -
+        slurm: {{setup: [set -ax]}}
+    """
+    script, seen = shown(slurm, text, tmp_path, capsys), set()
+    for _ in range(2):
+        output = bash(f"exec 2>&1\n{script}")
+        key = (tmp_path / "learner").read_text()
+        assert re.fullmatch(r"[0-9a-f]{64}\n", key) and (tmp_path / "actor").read_text() == key
+        assert key.strip() not in output and key not in seen
+        seen.add(key)
+        (tmp_path / "actor").unlink()
+    specs = map(LaunchSpec.from_text, re.findall("^(?:cluster|settings)=(.+)", script, re.M))
+    assert [(spec.key, spec.key_file) for spec in specs] == [(None, "-")] * 2
+
+
+def test_each_launch_has_its_own_key_for_all_roles():
+    first, second = (Plan(resolve(), LaunchSpec(Cluster()), False) for _ in range(2))
+    moved = first.on(Cluster(address="elsewhere"))
+    specs = [LaunchSpec.from_text(moved.launch_spec_text(role)) for role in moved.roles]
+    assert [spec.key for spec in specs] == [first.key] * 2 and first.key != second.key
+    assert first.key not in repr([first, specs])
 
 
 def test_slurm_keeps_a_users_own_batch_script(tmp_path):

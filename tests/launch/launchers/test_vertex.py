@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from volley.common import buckets
+from volley.common import buckets, keys
 from volley.common.errors import InputError
 from volley.launch.cli.commands import job as job_command
 from volley.launch.config import cluster_file
@@ -81,6 +81,19 @@ def test_every_role_gets_one_place_in_four_pools(read):
     ]
     seen = {(each.cluster.address, each.cluster.port, each.cluster.wait_seconds) for each in found}
     assert seen == {("primary-0", 2222, 1800)}
+
+
+def test_the_key_is_made_in_the_bucket_once_for_each_launch(read, tmp_path):
+    pools = pools_of(read(f"{VERTEX}{LEARNER}actor: {{{N1}}}"))
+    told = [(spec.key, spec.key_file) for spec in map(launch_spec_of, pools)]
+    assert told == [(None, "/gcs/bucket/run/.key-id")] * 2
+
+    def provided(name):
+        replica.provide_key(tmp_path / "run" / name)
+        return keys.read(str(tmp_path / "run" / name))
+
+    assert provided(".key-a") == provided(".key-a") != provided(".key-b")
+    assert [path.name for path in (tmp_path / "run").iterdir()] == [".key-b"]
 
 
 def test_the_example_has_its_evaluator_beside_the_learner():

@@ -51,6 +51,7 @@ class LauncherConfig:
     hang_seconds: float = setting(60.0, 1, 1e9)
     compile_seconds: float = setting(600.0, 1, 1e9)
     max_restarts: int = setting(3, 0)
+    trusted_network: bool = False  # allows servers that cannot authenticate
 
 
 @dataclasses.dataclass(frozen=True)

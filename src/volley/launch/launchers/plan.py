@@ -3,6 +3,7 @@
 import dataclasses
 from pathlib import Path
 
+from volley.common import keys
 from volley.launch.config.cluster import Cluster
 from volley.launch.config.run_config import RunConfig
 from volley.launch.roles.role import CHIEF, Role
@@ -14,6 +15,7 @@ class Plan:
     config: RunConfig
     launch_spec: LaunchSpec
     is_dry_run: bool
+    key: str = dataclasses.field(default_factory=keys.generate, repr=False)
 
     @property
     def cluster(self) -> Cluster:
@@ -34,4 +36,6 @@ class Plan:
         )
 
     def launch_spec_text(self, role: Role) -> str:
-        return (self.launch_spec if role == CHIEF else self.launch_spec.for_others()).to_text()
+        """It holds the key, so it is for the role's standard input alone."""
+        launch_spec = self.launch_spec if role == CHIEF else self.launch_spec.for_others()
+        return dataclasses.replace(launch_spec, key=self.key).to_text()

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 
-from volley.common import files, run_files
+from volley.common import files, keys, run_files
 from volley.common.errors import InputError
 from volley.launch.config.cluster import Cluster
 from volley.launch.launchers import sbatch
@@ -17,18 +17,24 @@ from volley.launch.system.display import say
 
 _DEFAULT_CPUS = {"learner": 2, "actor": 2, "evaluator": 1, "tensorboard": 0}
 _DEFAULT_MEMORY_GIB = 2.0  # of a role that names none, beside one that does
+# Each start of the job makes a key, which no file holds. The set-up may have left `set -x`, which
+# would log an assignment but shows no `read`, or `set -a`, which exports every variable.
+_MAKE_KEY = """\
+read -r volley_key < <(od -An -v -N32 -tx1 /dev/urandom | tr -d ' \\n'; echo)
+export -n volley_key"""
+_GIVE_KEY = '<<<"$volley_key"'  # srun passes its standard input on
 # Restarts a role until the script ends. Status 2 is a refusal, which another try would not mend.
 # This is bash and not a ProcessManager, because Volley may be in a container that has no srun.
-_RESPAWN = """\
-respawn() {
+_RESPAWN = f"""\
+respawn() {{
     trap 'kill $(jobs -p) 2>/dev/null; exit' TERM
     while true; do
-        "$@" &
+        "$@" {_GIVE_KEY} &
         wait $!
         case $? in 0 | 2) return ;; esac
         sleep 2
     done
-}
+}}
 trap 'kill $(jobs -p) 2>/dev/null' EXIT"""
 # These variables describe the learners' nodes, and srun would add them to any step's request.
 # Without --export, a site that exports nothing to jobs would keep the set-up from the steps.
@@ -121,7 +127,7 @@ def _nodes(
 def _script(plan: Plan) -> str:
     cluster = plan.cluster
     # The chief finds the plug-ins in the run directory.
-    chief_spec = dataclasses.replace(plan.launch_spec, plugins={})
+    chief_spec = dataclasses.replace(plan.launch_spec, plugins={}, key_file=keys.STANDARD_INPUT)
 
     def command(role: Role) -> str:
         words = sbatch.wrapped(cluster.slurm, role_command(cluster, role.kind, role.index, None))
@@ -129,17 +135,19 @@ def _script(plan: Plan) -> str:
         return f'{words} --launch_spec="{launch_spec}" --address="$address"'
 
     lines = [
-        f"cluster={plan.launch_spec.for_others().to_text()}",
+        f"cluster={chief_spec.for_others().to_text()}",
         f"settings={chief_spec.to_text()}",
         f"address={_address(cluster)}",
+        _MAKE_KEY,
         _RESPAWN,
         *([_STEP] if cluster.slurm.nodes > 1 else []),
         *(f"respawn {_step(cluster, role)}{command(role)} &" for role in plan.roles[1:]),
     ]
     own_flags = [f"--output={run_files.SLURM_LOG}"]
     # The chief runs without srun, which would answer SIGTERM by killing it before it has saved.
+    main = f"{command(CHIEF)} {_GIVE_KEY}"
     return sbatch.script(
-        cluster.slurm, plan.directory.name, _components(cluster), own_flags, lines, command(CHIEF)
+        cluster.slurm, plan.directory.name, _components(cluster), own_flags, lines, main
     )
 
 

@@ -63,6 +63,25 @@ def check(
     return Findings(EnvSpec.from_json(spec), modules)
 
 
+def check_private(config: RunConfig) -> None:
+    """Refuses servers that cannot authenticate. Even on the loopback, other users reach them."""
+    if config.launcher.trusted_network:
+        return
+    if config.learner.count > 1:
+        risk = (
+            f"learner.count={config.learner.count} opens TensorFlow's server, which runs code for "
+            "whoever connects"
+        )
+    elif config.tables.engine == "reverb":
+        risk = "tables.engine=reverb opens tables that whoever connects can read and write"
+    else:
+        return
+    raise InputError(
+        f"{risk}. If you trust every user of the run's machines and of the network between them, "
+        "pass --set=launcher.trusted_network=true"
+    )
+
+
 def try_agent(
     config: RunConfig, spec: EnvSpec, weights: variables.Arrays | None, source: str
 ) -> Agent:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import signal
-import socket
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing.connection import wait
@@ -15,7 +14,7 @@ from volley.launch.roles.job import Job
 from volley.launch.roles.role import Role
 from volley.launch.rundir.plugin_copies import Sources
 from volley.launch.rundir.run_directory import package_versions
-from volley.launch.supervisor.connection import PROTOCOL, Connection
+from volley.launch.supervisor.connection import PROTOCOL, Connection, Server
 from volley.launch.supervisor.workers import Worker, append_to_log
 from volley.launch.system import network
 from volley.rl.distributed import ports
@@ -53,8 +52,8 @@ class _Peer:
 
     request: JoinRequest
 
-    def __init__(self, accepted: socket.socket) -> None:
-        self.connection = Connection(accepted)
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
         self.connected_at = time.monotonic()
         self.worker: RemoteWorker | None = None
         self.starts = 0
@@ -114,6 +113,7 @@ class Coordinator:
         self,
         interface: network.Interface,
         port: int,
+        key: str,
         roles: Sequence[Role],
         own_identity: Mapping[str, Any],
         plugins: Sources,
@@ -122,13 +122,12 @@ class Coordinator:
         wait_seconds: float,
     ) -> None:
         try:
-            self._listener = socket.create_server((interface.address, port), backlog=1024)
+            self._server = Server(interface.address, port, key)
         except OSError as error:
             raise InputError(
                 f"cannot listen on {interface.address}:{port}: {error.strerror}. "
                 "Give the cluster file another `port`"
             ) from error
-        self._listener.setblocking(False)
         self.interface, self.roles = interface, roles
         self.wait_seconds = wait_seconds
         self._identity, self._plugins, self._hang_seconds = own_identity, plugins, hang_seconds
@@ -136,9 +135,9 @@ class Coordinator:
         self._joined: dict[Role, _Peer] = {}
 
     @property
-    def sockets(self) -> list[socket.socket]:
-        connections = [peer.connection for peer in (*self._pending, *self._joined.values())]
-        return [self._listener, *(each.socket for each in connections if each.is_open)]
+    def sockets(self) -> list[Any]:
+        """Gives what to wait on for the next message."""
+        return [self._server.socket]
 
     def has(self, role: Role) -> bool:
         return role in self._joined and self._joined[role].connection.is_open
@@ -148,10 +147,10 @@ class Coordinator:
 
     def serve(self) -> list[str]:
         """Reads what the node agents have sent. Gives notices of who joined or was refused."""
-        with contextlib.suppress(OSError):
-            while True:
-                accepted, _ = self._listener.accept()
-                self._pending.append(_Peer(accepted))
+        self._pending += map(_Peer, self._server.accept())
+        for role, peer in self._joined.items():
+            if role.is_learner:  # its loss must be known before the others fail for lack of it
+                peer.connection.send()
         for peer in (*self._joined.values(), *self._pending):
             peer.read()
             if peer.connection.silent_seconds > self._hang_seconds:
@@ -191,7 +190,7 @@ class Coordinator:
         while time.monotonic() < deadline and any(map(self.has, self.roles)):
             wait(self.sockets, 0.05)
             self.serve()
-        self._listener.close()
+        self._server.close()
 
     def _admit(self, peer: _Peer) -> str | None:
         has_waited = time.monotonic() - peer.connected_at > _JOIN_SECONDS

@@ -12,7 +12,7 @@ from volley.common.errors import InputError, check_format
 from volley.launch.config.cluster import Cluster
 from volley.launch.rundir.plugin_copies import Sources
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,9 +24,14 @@ class LaunchSpec:
     run_dir: str | None = None
     layers: Sequence[Mapping[str, Any]] = ()
     plugins: Sources = dataclasses.field(default_factory=dict)
+    # Only a spec that travels on standard input holds the key. Any other says where it is.
+    key: str | None = dataclasses.field(default=None, repr=False)
+    key_file: str | None = None
 
     def for_others(self) -> "LaunchSpec":
-        return LaunchSpec(self.cluster, self.launch_id, self.silence_seconds)
+        return LaunchSpec(
+            self.cluster, self.launch_id, self.silence_seconds, key_file=self.key_file
+        )
 
     def to_text(self) -> str:
         """Gives one line that needs no quoting."""

@@ -17,7 +17,7 @@ from volley.launch.config.resolve import Layer, differences, resolve
 from volley.launch.roles.job import Job
 from volley.launch.roles.role import Role
 from volley.launch.rundir import plugin_copies
-from volley.launch.supervisor.connection import Connection
+from volley.launch.supervisor.connection import Client, Connection, HandshakeError
 from volley.launch.supervisor.coordinator import JOIN_KEY, JoinRequest, identity
 from volley.launch.supervisor.workers import ProcessWorker, is_noise
 from volley.launch.system import cores, forking, network
@@ -26,8 +26,8 @@ from volley.rl.distributed import ports
 
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
-_CONNECT_SECONDS = 3.0
 _JOIN_SECONDS = 30.0
+_MAX_FAILED_HANDSHAKES = 3  # in a row. One may only have met the end of a chief
 
 
 class _RunOver(Exception):
@@ -36,11 +36,11 @@ class _RunOver(Exception):
 
 class NodeAgent:
     def __init__(
-        self, role: Role, cluster: Cluster, launch_id: str | None, layers: Sequence[Layer]
+        self, role: Role, cluster: Cluster, key: str, launch_id: str | None, layers: Sequence[Layer]
     ) -> None:
         """`layers` are the settings that were typed on this host, which the chief's must match."""
         self._role, self._cluster, self._layers = role, cluster, layers
-        self._identity = identity(launch_id)
+        self._key, self._identity = key, identity(launch_id)
         self._chief = cluster.chief_address, cluster.port or DEFAULT_PORT
         self._interface = network.named(cluster.interface) if cluster.interface else None
         self._reserved_ports = [ports.reserve() for _ in range(2 if role.is_learner else 0)]
@@ -64,28 +64,35 @@ class NodeAgent:
                 say(f"{self._role} has lost the chief learner.")
         say("The run has ended.")
 
-    def _connect(self) -> Connection:
+    def _connect(self) -> Client:
         address = "{}:{}".format(*self._chief)
         say(f"Connecting to the chief learner at {address} as {self._role}.")
         deadline = time.monotonic() + self._cluster.wait_seconds
+        failed_handshakes = 0
         while True:
             try:
-                connection = Connection(socket.create_connection(self._chief, _CONNECT_SECONDS))
+                connection = Client(*self._chief, self._key)
                 if self._join(connection):
                     return connection
-                cause = "what listens there is no chief learner"
+                cause, failed_handshakes = "it holds the key, but does not admit roles", 0
             except OSError as error:
                 cause = error.strerror or str(error)
-            if time.monotonic() > deadline:
+                failed_handshakes = failed_handshakes + 1 if type(error) is HandshakeError else 0
+            if failed_handshakes == _MAX_FAILED_HANDSHAKES:
+                raise InputError(
+                    f"the chief learner at {address} has another key than {self._role}. "
+                    "Give both the same --key_file, or check that the address is this run's"
+                )
+            if time.monotonic() > deadline and not failed_handshakes:
                 raise RunError(
-                    f"no reply from the chief learner at {address} within "
+                    f"no answer from the chief learner at {address} within "
                     f"{self._cluster.wait_seconds:g} s (wait_seconds): {cause}"
                 )
             time.sleep(_RETRY_SECONDS)
 
-    def _join(self, connection: Connection) -> bool:
+    def _join(self, connection: Client) -> bool:
         """Gives False if no chief replies, and raises InputError if it refuses this role."""
-        own = self._interface or network.holding(connection.socket.getsockname()[0])
+        own = self._interface or network.holding(connection.own_address)
         assert own
         self._address = own.address
         served = [each.getsockname()[1] for each in self._reserved_ports]
@@ -97,13 +104,14 @@ class NodeAgent:
         deadline = time.monotonic() + _JOIN_SECONDS
         self._inbox: list[dict[str, Any]] = []
         while connection.is_open and not self._inbox and time.monotonic() < deadline:
-            wait([connection.socket], _TICK_SECONDS)
+            connection.socket.poll(round(1000 * _TICK_SECONDS))
             self._inbox = connection.exchange()
         reply = self._inbox.pop(0) if self._inbox else {}
+        if "identity" not in reply:
+            connection.close()
         if "refusal" in reply:
             raise InputError(f"the chief learner refuses {role}: {reply['refusal']}")
         if "identity" not in reply:
-            connection.close()
             return False
         if "run id" not in self._identity:
             self._cleanup.enter_context(plugin_copies.received(reply["plugins"]))
@@ -112,14 +120,14 @@ class NodeAgent:
         say(f"Joined the run {self._identity['run id']}.")
         return True
 
-    def _serve(self, connection: Connection) -> None:
+    def _serve(self, connection: Client) -> None:
         while True:
             while self._inbox:
                 self._handle(self._inbox.pop(0), connection)
             if not connection.is_open or connection.silent_seconds > self._hang_seconds:
                 return
             channels = self._worker.channels if self._worker else []
-            wait([connection.socket, self._output, *channels], _TICK_SECONDS)
+            wait([connection.socket.fileno(), self._output, *channels], _TICK_SECONDS)
             self._report(connection)
             self._inbox = connection.exchange()
 

@@ -97,6 +97,8 @@ class Supervisor:
         """Passes Ctrl-Z on to the roles."""
         for each in self._running:
             each.worker.send_signal(signal.SIGSTOP)
+        if self._coordinator:
+            time.sleep(_TICK_SECONDS)  # ZeroMQ sends from a thread, which is about to stop too
         signal.raise_signal(signal.SIGSTOP)
         for each in self._running:
             each.worker.send_signal(signal.SIGCONT)

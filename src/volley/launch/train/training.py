@@ -64,12 +64,13 @@ def train_as_chief(
     layers: Sequence[Layer],
     run_dir: str | None,
     cluster: Cluster,
+    key: str,
     started_at: float,
     launch_id: str | None,
 ) -> None:
     setup = configure(layers, run_dir, cluster)
     say(_describe_start(setup, is_named=bool(run_dir)))
-    _supervise(setup, started_at, launch_id=launch_id)
+    _supervise(setup, started_at, launch_id=launch_id, key=key)
 
 
 def _supervise(
@@ -79,6 +80,7 @@ def _supervise(
     debug: bool = False,
     dry_run: bool = False,
     launch_id: str | None = None,
+    key: str | None = None,
 ) -> None:
     config, directory, cluster = setup.config, setup.directory, setup.cluster
     if debug and CHIEF.uses_tpu(config):
@@ -96,6 +98,7 @@ def _supervise(
     with runtime.output_to_stderr() if dry_run else contextlib.nullcontext():
         resumed = directory.path if setup.stored else None
         spec, user_modules = run_checks.check(config, resumed, is_inline, not cluster)
+    run_checks.check_private(config)  # last, since no trust would mend what the others find
     if dry_run:
         print(json.dumps(config_document(dataclasses.asdict(config)), indent=2), flush=True)
         return
@@ -104,7 +107,9 @@ def _supervise(
     with contextlib.ExitStack() as stack:
         coordinator = None
         if cluster:
-            coordinator = stack.enter_context(_open_coordinator(setup, cluster, sources, launch_id))
+            assert key
+            coordinator = _open_coordinator(setup, cluster, key, sources, launch_id)
+            stack.enter_context(coordinator)
         stack.enter_context(directory.locked(setup.stored))
         if not setup.stored:
             plugin_copies.keep(directory.path, sources)
@@ -113,6 +118,7 @@ def _supervise(
         for notice in _notices(setup, spec):
             say(notice)
         seconds = 1e9 if debug else contact_seconds(config, is_one_host=not cluster)
+        # It makes a new key for the tables, which other hosts get with their job.
         chief = Endpoint(directory.run_id, 0, contact_seconds=seconds, engine=config.tables.engine)
         if cluster and coordinator:
             host, interface = cluster.chief_address, coordinator.interface.name
@@ -150,11 +156,12 @@ def _supervise(
 
 
 def _open_coordinator(
-    setup: Setup, cluster: Cluster, sources: plugin_copies.Sources, launch_id: str | None
+    setup: Setup, cluster: Cluster, key: str, sources: plugin_copies.Sources, launch_id: str | None
 ) -> Coordinator:
     return Coordinator(
         network.of_chief(cluster.chief_address, cluster.interface),
         cluster.port or DEFAULT_PORT,
+        key,
         [Role(*role) for role in cluster.roles[1:]],
         identity(launch_id) | {"run id": setup.directory.run_id},
         sources,

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 
-from volley.common import files
+from volley.common import files, keys
 from volley.common.errors import InputError, unknown
 from volley.launch.cli import flags
 from volley.launch.config import cluster_file
@@ -22,6 +22,7 @@ COMMAND = flags.Command(
     "Start one role of a run on this host. Learner 0 takes the settings, and tells the others.",
     {
         "cluster=FILE": "the cluster file, the same on every host",
+        "key_file=FILE": "the secret that all roles share, in a file of mode 600 or on - (input)",
         "index=N": "which role of this kind, from 0 (the default)",
         "address=HOST": "the host of learner 0, in place of the cluster file's",
         **flags.RECIPE,
@@ -46,6 +47,7 @@ def run(parsed: flags.Parsed) -> None:
     if kind not in cluster.groups:
         raise InputError(f"the cluster file has no {kind}")
     cluster = dataclasses.replace(cluster, address=parsed["address"] or cluster.chief_address)
+    key = _key(spec)
     os.environ.update(cluster.env_of(kind))
     ports.bypass_proxy([cluster.chief_address])
     runtime.import_tensorflow()
@@ -55,9 +57,20 @@ def run(parsed: flags.Parsed) -> None:
 
     if Role(kind, index) == CHIEF:
         with plugin_copies.received(spec.plugins):
-            train_as_chief(spec.layers, spec.run_dir, cluster, started_at, spec.launch_id)
+            train_as_chief(spec.layers, spec.run_dir, cluster, key, started_at, spec.launch_id)
     else:
-        NodeAgent(Role(kind, index), cluster, spec.launch_id, spec.layers).run()
+        NodeAgent(Role(kind, index), cluster, key, spec.launch_id, spec.layers).run()
+
+
+def _key(spec: LaunchSpec) -> str:
+    if spec.key:
+        return spec.key
+    if not spec.key_file:
+        raise InputError(
+            "volley role needs --key_file=FILE, with the same key on every host. "
+            f"To make one: {keys.HOW_TO_MAKE}"
+        )
+    return keys.read(spec.key_file)
 
 
 def _launch_spec(parsed: flags.Parsed) -> LaunchSpec:
@@ -68,7 +81,8 @@ def _launch_spec(parsed: flags.Parsed) -> LaunchSpec:
         )
     if not source:
         cluster = cluster_file.read(files.typed_path(parsed["cluster"]))
-        return LaunchSpec(cluster, run_dir=parsed["run_dir"], layers=flags.layers(parsed))
+        layers, key_file = flags.layers(parsed), parsed["key_file"]
+        return LaunchSpec(cluster, run_dir=parsed["run_dir"], layers=layers, key_file=key_file)
     if source != "-":
         return LaunchSpec.from_text(source)
     spec = LaunchSpec.from_text(sys.stdin.buffer.readline())

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from volley.common import buckets
+from volley.common import buckets, run_files
 from volley.common.errors import InputError
 from volley.launch.launchers.vertex import machines, pools
 from volley.launch.supervisor.launch_spec import LaunchSpec
@@ -45,7 +45,10 @@ def build(launch_spec: LaunchSpec, **sources: str | None) -> dict[str, Any]:
 
 
 def _job_spec(launch_spec: LaunchSpec) -> dict[str, Any]:
-    launch_spec = dataclasses.replace(launch_spec, cluster=pools.checked(launch_spec.cluster))
+    # A CustomJob has no field for secrets, and whoever may view it reads its arguments and `env`.
+    key_file = Path(launch_spec.run_dir or "") / run_files.key(launch_spec.launch_id)
+    cluster = pools.checked(launch_spec.cluster)
+    launch_spec = dataclasses.replace(launch_spec, cluster=cluster, key_file=str(key_file))
     settings = launch_spec.cluster.vertex
     primary, *others = pools.pools(launch_spec.cluster)
     pool_specs = [_pool_spec(primary, launch_spec)]

@@ -11,8 +11,10 @@ import os
 import signal
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+from volley.common import buckets, keys, run_files
 from volley.common.errors import InputError, RunError
 from volley.launch.config.cluster import Cluster
 from volley.launch.launchers.command import Command
@@ -61,6 +63,7 @@ def run(launch_spec: LaunchSpec) -> int:
     for role in roles:
         manager.add(role, RestartPolicy.with_backoff())
     with signals.deferred():
+        (provide_key if _CHIEF in roles else _await_key)(Path(launch_spec.key_file or ""))
         try:
             for role, (status, *_) in manager.exits():
                 assert status is not None
@@ -74,6 +77,23 @@ def run(launch_spec: LaunchSpec) -> int:
             manager.stop([_CHIEF], _STOP_SECONDS)  # it needs the others until it has saved
             manager.stop(roles, _STOP_SECONDS)
     return 128 + signal.SIGTERM if _CHIEF in roles else 0
+
+
+def provide_key(path: Path) -> None:
+    """A primary that the service has moved keeps the key, which the others still hold."""
+    buckets.check_mounted(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists():
+        for earlier in path.parent.glob(run_files.key("*")):
+            earlier.unlink()
+        keys.write(path, keys.generate())
+
+
+def _await_key(path: Path) -> None:
+    if not path.exists():
+        say(f"Waiting for the primary replica to write the job's key to {path}.")
+    while not (path.exists() or signals.received()):
+        time.sleep(1)
 
 
 def _own_address(names: Sequence[str], wait_seconds: float) -> str:
