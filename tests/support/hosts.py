@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from tests.support.runs import TASKS, Volley, sets, wait_for
+from volley.common import keys
 
 NAMES = ("head", "left", "right")
 # For a login, which inherits nothing: the source under test may not be the installed one.
@@ -53,6 +54,10 @@ class Host:
 
     def reaches(self, address, port):
         return bool(self.shell(f"{sys.executable} -I -c '{_KNOCK}' {address} {port}", check=False))
+
+    def listening_ports(self):
+        lines = self.shell("ss -Hltn").splitlines()
+        return {int(line.split()[3].rpartition(":")[2]) for line in lines}
 
     def serve(self, *command):
         """Starts a daemon that stays in the foreground."""
@@ -142,6 +147,11 @@ class Site:
 
     def start(self, host, *arguments, **options):
         return self.volley.start(*arguments, prefix=host.prefix, **options)
+
+    def start_role(self, host, *arguments, key_name="run.key"):
+        if not (key_file := self.folder / key_name).exists():
+            keys.write(key_file, keys.generate())
+        return self.start(host, "role", *arguments, f"--key_file={key_file}")
 
     def await_states(self, **states):
         """`actor_0="running"` waits until `roles.json` says so."""

@@ -14,6 +14,7 @@ import psutil
 
 EXECUTABLE = str(Path(sys.executable).with_name("volley"))
 TASKS = Path(__file__).with_name("tasks.py")
+TRUSTED = "--set=launcher.trusted_network=true"  # for several learners, and for Reverb
 
 
 def task(name):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import hosts, vertex
-from tests.support.runs import Run, wait_for
+from tests.support.runs import TRUSTED, Run, wait_for
 from volley.common import settings
 from volley.launch.config.cluster import Cluster
 from volley.launch.launchers.vertex import custom_job, machines
@@ -190,12 +190,19 @@ def test_the_submitted_commands_train_through_restarts_and_resume_in_a_second_jo
     job, run = submit(*site.training("impala")[1:])
     site.run = Run(replicas.buckets / run.removeprefix("gs://"))
     early = replicas.start(job, pool=1, index=1)
-    wait_for(lambda: "Connecting to the chief" in replicas.log(site.right))
+    wait_for(lambda: "Waiting for the primary replica" in replicas.log(site.right))
     primary, late = replicas.start(job, pool=0), replicas.start(job, pool=1, index=0)
     wait_for(lambda: primary.poll() is not None or site.run.saved_frames, seconds=300)
     assert primary.poll() is None, replicas.log(site.head)
     site.await_learning()
     site.await_games_of(0, 1)
+    (key_file,) = site.run.path.glob(".key-*")
+    key = key_file.read_text().strip()
+    shown = [json.dumps(job), site.head.shell("ps -eww -o args"), *map(replicas.log, site.hosts)]
+    shown += [
+        path.read_text() for kind in ("*.json", "logs/*") for path in site.run.path.glob(kind)
+    ]
+    assert not any(key in text for text in shown)
     site.await_states(tensorboard_0="running")
     places = [role["host"] for role in site.run.json("roles.json")]
     assert places == ["head", "left", "right", "head"]
@@ -221,7 +228,7 @@ def test_the_submitted_commands_train_through_restarts_and_resume_in_a_second_jo
     job["state"] = "JOB_STATE_CANCELLED"
     (site.home / "tasks.py").unlink()
     (site.folder / "done").touch()
-    job, _ = submit(f"--run_dir={run}", "--actors=1", "--set=learner.count=2")
+    job, _ = submit(f"--run_dir={run}", "--actors=1", "--set=learner.count=2", TRUSTED)
     primary, learner, actor = (replicas.start(job, pool) for pool in range(3))
     assert primary.wait(400) == 0, replicas.log(site.head)
     end(learner, 0)

@@ -108,7 +108,11 @@ def test_the_last_runs_slip_is_found_first_and_a_dry_run_writes_nothing(volley):
 @pytest.mark.parametrize(
     ("variants", "message"),
     [
-        ("{a: {learner.count: 2}, b: {init_from: nowhere}}", "b/Recall/seed-1: --init_from"),
+        (
+            "{a: {learner.count: 2, launcher.trusted_network: true}, b: {init_from: nowhere}}",
+            "b/Recall/seed-1: --init_from",
+        ),
+        ("{a: {learner.count: 2}}", "a/Recall/seed-1: .*trusted_network"),
         (
             "{a: {learner.device: cpu, learner.device_count: 2}, b: {learner.device: gpu}}",
             "b/.*GPU",

@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.agents import configure
-from tests.support.runs import is_gone, sets, task, wait_for
+from tests.support.runs import TRUSTED, is_gone, sets, task, wait_for
 from volley.common.errors import InputError
 from volley.launch.roles import learner
 from volley.launch.rundir.run_directory import RunDirectory
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.storage import checkpoints
 
-TWO = sets(learner__count=2, learner__threads=1)
+TWO = [*sets(learner__count=2, learner__threads=1), TRUSTED]
 QUICK = sets(agent__optimizer="adam", learner__log_seconds=0)
 
 

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.support.agents import configure, make_agent
-from tests.support.runs import sets, task, wait_for
+from tests.support.runs import TRUSTED, sets, task, wait_for
 from tests.support.tables import NEEDS_REVERB
 from volley.common.errors import InputError
 from volley.launch.preflight import memory_budget
@@ -29,7 +29,8 @@ def test_samples_per_insert_hold_and_the_replay_resumes(volley, agent, actors, r
         agent__samples_per_insert=ratio, agent__updates_per_call=2, agent__minibatch_size=16
     )
     command = f"--agent={agent}", "--env=CartPole-v1", *shape, *sets(learner__log_seconds=0)
-    volley.train(*command, *sets(tables__engine=engine), f"--actors={actors}", "--frames=7k")
+    chosen = [*sets(tables__engine=engine), *[TRUSTED] * (engine == "reverb")]
+    volley.train(*command, *chosen, f"--actors={actors}", "--frames=7k")
     first, last = next(m for m in run.metrics if m["learner_steps"]), run.metrics[-1]
 
     def windows(line):  # a sequence also has a row for each episode's end

@@ -28,6 +28,7 @@ def launch(setup: Setup, is_dry_run: bool) -> None:
     config, name = setup.config, setup.config.launcher.name
     if name in _EXTRAS:
         extras.require(name, f"--launcher={name}")
+    run_checks.check_private(config)
     cluster = setup.cluster or _default_cluster(setup)
     # What the file left open stays as this machine has resolved it.
     placement = {key: config.flat()[key] for key in cluster.settings()}

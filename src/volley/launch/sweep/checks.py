@@ -66,6 +66,7 @@ def _try(setups: Mapping[PlannedRun, Setup], runs_here: bool) -> list[tuple[Any,
             config, kind = setup.config, (planned.variant, planned.env)
             if config.launcher.name not in ("local", "inline"):
                 raise InputError("each run keeps to one machine. Give --launcher to volley sweep")
+            run_checks.check_private(config)
             spec = spec_of(config.env)
             config.agent.check(spec)
             has_inputs = (config.init_from or config.dataset.path) and not setup.stored
