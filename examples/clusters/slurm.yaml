@@ -10,7 +10,7 @@ slurm:
   # To run in a container:
   # wrapper: apptainer exec --nv volley.sif
 # command: volley
-interface: ib0 # the only one that the run listens on. Its network must be trusted
+interface: ib0 # the only one that the run listens on
 
 learner:
   cpus: 4

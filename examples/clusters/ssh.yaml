@@ -1,5 +1,5 @@
 # Every host needs a login without a password, and the same version of Volley.
-interface: eth0 # the only one that the run listens on. Its network must be trusted
+interface: eth0 # the only one that the run listens on
 command: volley
 ssh:
   setup:
