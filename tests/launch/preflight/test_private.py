@@ -26,15 +26,15 @@ def test_such_a_run_is_refused_in_one_line_before_any_launcher_starts(key, value
         dispatch.launch(setup, is_dry_run=True)
 
 
-def copy_with(folder, section, **changes):
+def copy_with(folder, **sections):
     shutil.copytree(RELEASED, folder)
     config = json.loads((folder / "config.json").read_text())
-    config[section] |= changes
+    config |= {name: config[name] | changes for name, changes in sections.items()}
     (folder / "config.json").write_text(json.dumps(config))
 
 
 def test_trust_is_free_on_resume_and_does_not_come_with_weights(tmp_path):
-    copy_with(tmp_path / "old", "launcher", trusted_network=True)
+    copy_with(tmp_path / "old", launcher={"trusted_network": True})
 
     def is_trusted(layer, run_dir):
         return configure_run([layer], run_dir, None).config.launcher.trusted_network
@@ -47,7 +47,7 @@ def test_trust_is_free_on_resume_and_does_not_come_with_weights(tmp_path):
 @pytest.mark.slow
 def test_a_run_of_0_2_0_with_two_learners_opens_and_its_resume_is_refused(volley):
     run = volley.run
-    copy_with(run.path, "learner", count=2)
+    copy_with(run.path, learner={"count": 2}, launcher={"name": "local"})
     stored = run.json("config.json")
     volley.evaluate("--episodes=1")
     volley("status", run.path)
