@@ -96,7 +96,7 @@ def test_each_games_replay_is_sized(tmp_path):
 def test_the_last_runs_slip_is_found_first_and_a_dry_run_writes_nothing(volley):
     command = write(volley.folder, ["Recall", "Aim"], "{a: {}, b: {agent: dqn}}")
     assert "b/Aim/seed-1: dqn" in volley(*command, status=2).stderr
-    command = write(volley.folder, ["Recall"], "{b: {agent: dqn}}", "100M")
+    command = write(volley.folder, ["Recall"], "{b: {agent: dqn, agent.replay_steps: 2M}}", "100M")
     output = volley(*command, "--dry_run").stdout
     rate = float(re.search(r"b: ([\d,]+) frames/s", output)[1].replace(",", ""))
     hours = float(re.search(r"about ([\d.]+) hours", output)[1])

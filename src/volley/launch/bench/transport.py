@@ -78,7 +78,7 @@ def _learn(config: RunConfig, shard: Endpoint, control: Endpoint, actor: Connect
             batches.take()
             version += 1
             weights.publish(WeightsVersion(0, version, 0))
-        if buffer and buffer.size:
+        if buffer and buffer.size and isinstance(experience, Windows):
             windows = experience.slots * experience.length_steps / experience.stride_steps
             earned_samples += windows * experience.samples_per_insert
             while earned_samples >= experience.call_windows:
