@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import shutil
 import threading
+import types
 from pathlib import Path
 
 import numpy as np
@@ -103,7 +104,7 @@ class Shard(Listener):
 
 
 def names(run):
-    return sorted(str(path.relative_to(run / "replay")) for path in run.rglob("*.npz"))
+    return sorted(str(path.relative_to(run / "replay")) for path in (run / "replay").rglob("*.npz"))
 
 
 def cut_short(path):
@@ -201,21 +202,41 @@ def test_a_damaged_index_costs_only_the_latest_priorities(tmp_path):
         shard.holds(range(7))
 
 
-def test_no_changed_byte_of_a_save_gives_wrong_windows(tmp_path):
-    with Shard(tmp_path) as shard:
-        shard.save(range(3))
+def test_no_changed_bit_of_a_save_gives_wrong_windows_or_priorities(tmp_path, monkeypatch):
+    monkeypatch.setattr(saving, "_MAX_SEGMENT_STEPS", 600)  # arrays that are not read at one go
+    with Shard(tmp_path, capacity=600) as shard:
+        shard.save(range(600))
     log, table = shard.saver._log, shard.table
     (whole,) = log.read(table, pytest.fail)
     for path in sorted(log.folder.iterdir()):
         original = path.read_bytes()
-        for place in range(0, len(original), 23):
-            path.write_bytes(
-                original[:place] + bytes([original[place] ^ 16]) + original[place + 1 :]
-            )
+        last_header = original.rindex(b"\x93NUMPY")
+        places = (
+            *range(last_header, last_header + 80),
+            *range(0, len(original), len(original) // 60),
+        )
+        for place, bit in itertools.product(places, (2, 16)):
+            changed = bytes([original[place] ^ bit])
+            path.write_bytes(original[:place] + changed + original[place + 1 :])
             warnings = []
             read = [each.to_parts() for each in log.read(table, warnings.append)]
             assert read == [whole.to_parts()] or (warnings and not read)
         path.write_bytes(original)
+
+
+def test_saves_leave_room_for_checkpoints_and_go_on_once_there_is_more(tmp_path, monkeypatch):
+    disk = types.SimpleNamespace(free=10**9)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: disk)
+    (tmp_path / "checkpoints").mkdir()
+    with Shard(tmp_path) as shard, (tmp_path / "checkpoints/best.npz").open("wb") as checkpoint:
+        shard.save([0])
+        checkpoint.truncate(disk.free // 4)
+        shard.save([1])
+        assert "kept for checkpoints" in shard.heard and len(names(tmp_path)) == 2
+        disk.free *= 2
+        shard.save([2])
+    with Shard(tmp_path) as shard:
+        shard.holds(range(3))
 
 
 @NEEDS_REVERB
@@ -256,6 +277,7 @@ def test_a_layout_that_only_some_learners_have_saved_replaces_nothing(tmp_path):
         first.save([8])
     with Shard(tmp_path) as alone:
         alone.holds(range(8))
+        assert "2 learners saved later lacks a shard" in alone.heard
     with Shard(tmp_path, shard=0, shards=2) as first, Shard(tmp_path, shard=1, shards=2) as second:
         assert sorted([*first.holds(), *second.holds()]) == list(range(9))
 
@@ -266,6 +288,25 @@ def test_a_layout_that_lacks_a_shard_is_better_than_nothing_and_says_so(tmp_path
     with Shard(tmp_path) as alone:
         alone.holds(range(3))
         assert "shard-1-of-2 was never saved" in alone.heard
+
+
+def test_a_kill_while_another_layout_is_taken_over_loses_nothing(tmp_path):
+    with Shard(tmp_path, shard=0, shards=2) as first:
+        first.save(range(6))
+    with Shard(tmp_path) as alone:
+        alone.saver.save_backlog()
+    assert "segment-00000001.npz" in names(tmp_path)
+    with Shard(tmp_path) as alone:
+        alone.holds(range(6))
+
+
+def test_a_users_file_with_the_name_of_the_index_is_kept(tmp_path):
+    (tmp_path / "replay").mkdir()
+    np.savez(tmp_path / "replay/index.npz", mine=7)
+    with Shard(tmp_path) as shard:
+        shard.save([0])
+    saved_replay.drop(tmp_path)
+    assert np.load(tmp_path / "replay/index.other")["mine"] == 7
 
 
 @pytest.mark.parametrize("engine", ENGINES)

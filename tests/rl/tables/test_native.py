@@ -1,6 +1,7 @@
 """What is particular to the native engine: its socket, its messages, and what it shares."""
 
 import contextlib
+import dataclasses
 import os
 import socket
 import subprocess
@@ -114,6 +115,17 @@ def test_each_write_counts_once_and_in_order_whichever_messages_are_lost(losses)
         for first in (0, 3, 6):
             send(client, QUEUE, range(first, first + 3))
         assert server.take(QUEUE) == list(range(9))
+
+
+def test_a_writer_that_was_frozen_for_long_is_not_forgotten():
+    with serving("native", QUEUE, contact_seconds=0) as (server, endpoint):
+        patient = dataclasses.replace(endpoint, contact_seconds=60)
+        with connected(patient, QUEUE) as frozen, connected(patient, QUEUE) as other:
+            frozen.write(QUEUE, np.int64(1))
+            assert server.take(QUEUE, wait_seconds=60) == [1]
+            send(other, QUEUE, [2])
+            frozen.flush()
+        assert server.take(QUEUE) == [2]
 
 
 @pytest.mark.parametrize("uses_tcp", [False, True])

@@ -1,13 +1,14 @@
 """A learner's role: opens its tables and records, trains, and closes them in order."""
 
 import contextlib
+import errno
 import os
 import socket
 from pathlib import Path
 
 import numpy as np
 
-from volley.common import seeds
+from volley.common import run_files, seeds
 from volley.common.errors import RunError
 from volley.launch.config import init_from
 from volley.launch.roles.channel import Channel
@@ -87,7 +88,13 @@ def _lead(
             if error.filename is None:
                 raise
             reason = os.strerror(error.errno or 0)
-            raise RunError(f"{error.filename}: {reason}; the last checkpoint stays") from error
+            message, replay = (
+                f"{error.filename}: {reason}; the last checkpoint stays",
+                job.directory / run_files.REPLAY,
+            )
+            if error.errno in (errno.ENOSPC, errno.EDQUOT) and replay.is_dir():
+                message += f". Deleting {replay} would make room, and cost only a refill"
+            raise RunError(message) from error
         finally:
             channel.send(is_closing=True)  # the servers stop only when their clients have left
 

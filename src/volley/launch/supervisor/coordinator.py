@@ -42,7 +42,7 @@ class JoinRequest:
 
 
 def identity(launch_id: str | None) -> dict[str, Any]:
-    """A role that was started by hand has no launch id, and may join a launcher's run."""
+    """A role that was started by hand has no launch id."""
     versions = {f"{name} version": version for name, version in package_versions().items()}
     return {"protocol": PROTOCOL, **versions, **({"launch id": launch_id} if launch_id else {})}
 

@@ -43,7 +43,8 @@ class Saver(abc.ABC):
 
     def restore(self, endpoint: Endpoint, queue: TableSpec, seed: int) -> TableServer:
         """Starts a server with the newest save, whichever engine and learners made it."""
-        layout, say = self._saved.newer_layout(), self._monitor.say
+        say = self._monitor.say
+        layout = self._saved.newer_layout(say)
         self._server, source = self._serve(endpoint, queue, seed, restores=not layout)
         self._saved_inserts = self._inserts
         try:
@@ -191,7 +192,9 @@ class SegmentSaver(Saver):
             range(self._next_key, stop_key), self._segment_windows
         )
         if keys:
-            self._keys_by_segment[self._log.append(windows, self._table, self._generation)] = keys
+            parts = windows.to_parts()
+            self._saved.check_room(sum(map(len, parts)))
+            self._keys_by_segment[self._log.append(parts, self._table, self._generation)] = keys
         self._next_key = keys.stop if keys else stop_key
         oldest = self._windows.keys.start
         self._keys_by_segment = {n: k for n, k in self._keys_by_segment.items() if k.stop > oldest}

@@ -1,8 +1,10 @@
 """NumPy archives with a JSON header: the files of checkpoints and of saved replay buffers."""
 
 import contextlib
+import io
 import json
 import os
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -27,6 +29,7 @@ DAMAGE = (
     TypeError,
     RuntimeError,
     SyntaxError,
+    tokenize.TokenError,
 )
 
 
@@ -35,8 +38,10 @@ class DamagedError(InputError):
 
 
 def write(path: Path, header: Header, arrays: Mapping[str, Any]) -> None:
+    # In memory first, since NumPy 1 leaves its zip file open after a write that fails.
+    np.savez(content := io.BytesIO(), header=np.array(json.dumps(header)), **arrays)
     with files.replacing(path) as file:
-        np.savez(file, header=np.array(json.dumps(header)), **arrays)
+        file.write(content.getbuffer())
 
 
 @contextlib.contextmanager
@@ -44,7 +49,11 @@ def reading(path: Path, newest_format: int) -> Iterator[tuple[Header, dict[str, 
     """Gives the header and the arrays. What fails on their content counts as damage too."""
     with path.open("rb") as file:
         try:
-            arrays = dict(np.load(file, allow_pickle=False))  # reading checks each array's CRC
+            # NumPy would trust an array's own header, and might stop reading before its CRC.
+            if name := zipfile.ZipFile(file).testzip():
+                raise ValueError(f"the checksum of {name} is wrong")
+            file.seek(0)
+            arrays = dict(np.load(file, allow_pickle=False))
             # Damage to the zip's directory, which has no CRC, can hide arrays that its end counts.
             file.seek(-12, os.SEEK_END)
             if len(arrays) < int.from_bytes(file.read(2), "little"):

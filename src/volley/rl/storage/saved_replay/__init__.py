@@ -6,18 +6,20 @@ Only what a run has written itself is ever renamed or deleted. None of this impo
 """
 
 import contextlib
+import errno
 import itertools
 import re
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from volley.common import run_files
 from volley.rl.storage import starts
 from volley.rl.storage.saved_replay.reverb_saves import ReverbSaves
-from volley.rl.storage.saved_replay.segments import SegmentLog
+from volley.rl.storage.saved_replay.segments import UNINDEXED, SegmentLog
 from volley.rl.tables.packing import PackedWindows
 from volley.rl.tables.table_spec import TableSpec
 
@@ -25,7 +27,18 @@ Saves = SegmentLog | ReverbSaves
 Kind = TypeVar("Kind", SegmentLog, ReverbSaves)
 
 _KINDS: tuple[type[Saves], ...] = (SegmentLog, ReverbSaves)
+_SPARE_CHECKPOINTS = 5  # a young run has yet to write its newest three, its best, and one more
+_SPARE_LOG_BYTES = 2**25
 _SHARD = re.compile(run_files.REPLAY_SHARD.format("[0-9]+", "([0-9]{1,3})"))
+
+
+class _Candidate(NamedTuple):
+    """The first three fields rank it."""
+
+    has_finished_a_save: bool
+    has_every_shard: bool
+    generation: int
+    layout: Sequence[Saves]
 
 
 class SavedShard(Generic[Kind]):
@@ -36,19 +49,23 @@ class SavedShard(Generic[Kind]):
         self._layout: Sequence[Kind] = [kind(each, run_id) for each in _folders_of(run, shards)]
         self.own: Kind = self._layout[shard]
 
-    def newer_layout(self) -> Sequence[Saves]:
-        """Gives the layout to resume from, or nothing if that is this learner's own save.
-
-        One whose learners have not all saved is taken only if there is nothing else.
-        """
-        own = self.own.generation()
-        ranked = [
-            (len(saved) == len(layout), max(saved), layout)
-            for layout in self._other_layouts()
+    def newer_layout(self, warn: Callable[[str], None]) -> Sequence[Saves]:
+        """Gives the layout to resume from, or nothing if that is this learner's own save."""
+        candidates = [
+            _Candidate(max(saved) > UNINDEXED, len(saved) == len(layout), max(saved), layout)
+            for layout in ([self.own], *self._other_layouts())
             if (saved := _generations(layout))
         ]
-        is_whole, generation, layout = max(ranked, key=lambda r: r[:2], default=(False, 0, []))
-        return layout if own is None or (is_whole and generation > own) else []
+        if not candidates:
+            return []
+        chosen = max(candidates, key=lambda each: each[:3])
+        for each in candidates:
+            if each.generation > chosen.generation:
+                warn(
+                    f"Warning: the replay buffer that {len(each.layout)} learners saved later "
+                    "lacks a shard. It is passed over, and deleted after the next save."
+                )
+        return [] if chosen.layout == [self.own] else chosen.layout
 
     def share_of(
         self, layout: Sequence[Saves], table: TableSpec, warn: Callable[[str], None]
@@ -65,6 +82,17 @@ class SavedShard(Generic[Kind]):
             position += count
             if self._shard in owners:
                 yield windows.select(owners == self._shard)
+
+    def check_room(self, needed_bytes: int) -> None:
+        """Raises OSError rather than let the replay buffer take the room that checkpoints need."""
+        sizes = [0]
+        for path in (self._run / run_files.CHECKPOINTS).glob(f"*{run_files.CHECKPOINT_SUFFIX}"):
+            with contextlib.suppress(FileNotFoundError):  # it has just been pruned
+                sizes.append(path.stat().st_size)
+        self.own.folder.mkdir(parents=True, exist_ok=True)
+        spare_bytes = _SPARE_CHECKPOINTS * max(sizes) + _SPARE_LOG_BYTES
+        if shutil.disk_usage(self.own.folder).free < needed_bytes + spare_bytes:
+            raise OSError(errno.ENOSPC, "the rest of the disk is kept for checkpoints")
 
     def delete_superseded(self) -> None:
         """Deletes the other layouts, once every learner of this one has saved since."""

@@ -8,7 +8,7 @@ index all do, with the priorities that their windows had when they were written.
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ from volley.rl.tables.table_spec import TableSpec
 FORMAT = 2
 
 _PARTS = ("cells", "lengths", "places", "priorities")  # those of `PackedWindows.to_parts`
-_UNINDEXED = -2  # counts as older than any save, even one of 0.2.0
+UNINDEXED = -2  # counts as older than any save, even one of 0.2.0
 # What `files` makes of our names, for a damaged file and for one whose writer was killed.
 _STEM = "(segment-[0-9]{8}|index)"
 _LEFTOVER = re.compile(rf"{_STEM}(\.[0-9]+)?\.damaged|\.{_STEM}\.npz\.partial")
@@ -52,7 +52,7 @@ class SegmentLog:
             h["generation"] for path in _named(self.folder).values() if (h := self._own(path))
         ]
         is_index_damaged = self._index.exists() and not header
-        return (max(written) if is_index_damaged else _UNINDEXED) if written else None
+        return (max(written) if is_index_damaged else UNINDEXED) if written else None
 
     def read(self, table: TableSpec, warn: Warn) -> Iterator[PackedWindows]:
         return (windows for _, windows in self.read_segments(table, warn))
@@ -82,23 +82,22 @@ class SegmentLog:
             count, priorities = len(windows.cells), latest.get(number, windows.priorities)
             yield number, PackedWindows(windows.cells[count - len(priorities) :], priorities)
 
-    def append(self, windows: PackedWindows, table: TableSpec, generation: int) -> int:
-        """Writes a segment, and gives its number."""
-        self.folder.mkdir(parents=True, exist_ok=True)
+    def append(self, parts: Sequence[bytes], table: TableSpec, generation: int) -> int:
+        """Writes a segment from `PackedWindows.to_parts`, and gives its number."""
         self._last_number += 1
         path = self.folder / run_files.replay_segment(self._last_number)
         signature = {
             name: [spec.shape, spec.dtype.name]
             for name, spec in specs.by_path(table.signature).items()
         }
-        parts = (np.frombuffer(part, np.uint8) for part in windows.to_parts())
+        arrays = (np.frombuffer(part, np.uint8) for part in parts)
         header = self._header(path, generation) | {"signature": signature}
-        archives.write(path, header, dict(zip(_PARTS, parts, strict=True)))
+        archives.write(path, header, dict(zip(_PARTS, arrays, strict=True)))
         return self._last_number
 
     def write_index(self, by_segment: Mapping[int, np.ndarray], generation: int) -> None:
         """Takes the priorities of those windows that the buffer holds: each segment's last."""
-        if (found := archives.header_of(self._index)) and not self._is_own(found, self._index):
+        if self._index.exists() and not self._own(self._index):
             files.set_aside(self._index, run_files.OTHER)
         counts = [(number, len(priorities)) for number, priorities in by_segment.items()]
         header = self._header(self._index, generation) | {"segments": counts}

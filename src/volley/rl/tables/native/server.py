@@ -181,8 +181,9 @@ class NativeServer(TableServer):
     def _writer(self, client: bytes, request: Header) -> _Writer:
         now = time.monotonic()
         if client not in self._writers:
-            silent_since = now - self._endpoint.contact_seconds  # those are gone
-            self._writers = {c: w for c, w in self._writers.items() if w.seen_at > silent_since}
+            for writer in self._writers.values():
+                if now - writer.seen_at > self._endpoint.contact_seconds:  # it is probably gone
+                    writer.last_cells.clear()
             self._writers[client] = _Writer(received=int(request["confirmed"]))
         self._writers[client].seen_at = now
         return self._writers[client]
