@@ -17,7 +17,7 @@ from volley.rl.distributed.replicas import mean_share
 from volley.rl.losses.returns import lambda_returns
 from volley.rl.networks.base import Network
 from volley.rl.networks.distributions import Categorical, Gaussian
-from volley.rl.networks.layers import Dense
+from volley.rl.networks.keras_dense import Dense
 
 __all__ = [
     "ActContext",

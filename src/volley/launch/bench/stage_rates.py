@@ -94,6 +94,6 @@ def _model(network: str, actions: int, precision: PrecisionChoice) -> tf.keras.M
         for filters, size, stride in _CONVOLUTIONS[network]:
             x = layers.Conv2D(filters, size, stride, activation="relu")(x)
     if network == "axial":
-        x = tf.concat([tf.reduce_sum(x, 1), tf.reduce_sum(x, 2)], 1)
+        x = layers.Lambda(lambda x: tf.concat([tf.reduce_sum(x, 1), tf.reduce_sum(x, 2)], 1))(x)
     x = layers.Dense(512 if network == "nature" else 256, activation="relu")(layers.Flatten()(x))
     return tf.keras.Model(pixels, layers.Dense(actions + 1)(x))

@@ -1,15 +1,21 @@
 """Variables by name: finding, reading, writing and hashing them."""
 
 import hashlib
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tree
 
 from volley.envs import specs
 from volley.rl.core.agent import Variables
 
 Arrays = dict[str, np.ndarray]
+
+_UNNAMED = re.compile(r"variable(_\d+)?")
+_KERAS_OWN_LISTS = ("_layers", "_operations")
 
 
 def named_variables(owner: object, path: str = "", only_trainable: bool = False) -> Variables:
@@ -19,12 +25,13 @@ def named_variables(owner: object, path: str = "", only_trainable: bool = False)
     names would not do: they depend on its version and on what the process built before.
     """
     children: Mapping[object, object]
-    if isinstance(owner, tf.Variable):
-        return {path: owner} if owner.trainable or not only_trainable else {}
+    if isinstance(variable := unwrap(owner), tf.Variable):
+        return {path: variable} if variable.trainable or not only_trainable else {}
     if isinstance(owner, tf.keras.layers.Layer):
-        children = {w.name.split("/")[-1].removesuffix(":0"): w for w in owner.weights}
-        if len(children) < len(owner.weights):  # it holds further layers
-            children = dict(enumerate(owner.weights))
+        weights = _keras_weights(owner)
+        children = {_keras_name(weight): weight for weight in weights}
+        if len(children) < len(weights):  # it holds further layers
+            children = dict(enumerate(weights))
         if only_trainable:  # a frozen layer's variables still say that they are
             trainable = {id(weight) for weight in owner.trainable_weights}
             children = {key: w for key, w in children.items() if id(w) in trainable}
@@ -45,8 +52,50 @@ def named_variables(owner: object, path: str = "", only_trainable: bool = False)
     }
 
 
+def unwrap(weight: Any) -> Any:
+    """Gives the `tf.Variable` inside a weight of Keras 3, and anything else as it is."""
+    return weight.value if isinstance(weight, getattr(tf.keras, "Variable", ())) else weight
+
+
+def _keras_name(weight: Any) -> str:
+    name = weight.name.split("/")[-1].removesuffix(":0")
+    # Keras 3 numbers the weights that have no name, across the whole process.
+    return "Variable" if weight is not unwrap(weight) and _UNNAMED.fullmatch(name) else name
+
+
+def _keras_weights(layer: tf.keras.layers.Layer) -> list[Any]:
+    """Gives a layer's weights in the order of Keras 2, by which checkpoints number them.
+
+    There a model lists its parts in turn and then its own weights. Any other layer lists the
+    trainable weights first, and so does a list or dict of layers that is part of a model.
+    """
+    if isinstance(layer, tf.Module):  # which it is only in Keras 2
+        return layer.weights
+    if not isinstance(layer, tf.keras.Model):
+        return _trainable_first([layer])
+    groups = [
+        {id(leaf) for leaf in tree.flatten(value)}
+        for key, value in vars(layer).items()
+        if isinstance(value, list | tuple | dict) and not key.startswith(_KERAS_OWN_LISTS)
+    ]
+    weights = []
+    for part in layer.layers:
+        group = next((ids for ids in groups if id(part) in ids), ())
+        members = [each for each in layer.layers if id(each) in group]
+        weights += _trainable_first(members) if members else _keras_weights(part)
+    return list({id(weight): weight for weight in weights + layer.weights}.values())
+
+
+def _trainable_first(layers: Iterable[tf.keras.layers.Layer]) -> list[Any]:
+    weights = [weight for layer in layers for weight in layer.weights]
+    return sorted(weights, key=lambda weight: not weight.trainable)
+
+
 def specs_of(variables: Variables) -> dict[str, specs.ArraySpec]:
-    return {n: specs.ArraySpec(v.shape, v.dtype.as_numpy_dtype) for n, v in variables.items()}
+    return {
+        name: specs.ArraySpec(variable.shape, unwrap(variable).dtype.as_numpy_dtype)
+        for name, variable in variables.items()
+    }
 
 
 def read(variables: Variables) -> Arrays:
@@ -56,7 +105,7 @@ def read(variables: Variables) -> Arrays:
 def write(variables: Variables, arrays: Arrays) -> None:
     specs.check_paths(specs_of(variables), arrays, "the weights do not fit the network")
     for name, variable in variables.items():
-        variable.assign(arrays[name], read_value=False)
+        unwrap(variable).assign(arrays[name], read_value=False)
 
 
 def sha256(arrays: Arrays) -> str:

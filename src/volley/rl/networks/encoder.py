@@ -73,7 +73,7 @@ class Encoder(tf.Module):
         self.size = config.hidden_units or default_units
         self._dtype = compute.precision if self.images else "float32"
         self.hidden = layers.Dense(self.size, noise_scale=noise_scale, precision=self._dtype)
-        self.norm = layers.layer_norm() if config.layer_norm else None
+        self.norm = layers.LayerNorm() if config.layer_norm else None
 
     def __call__(
         self,
@@ -125,7 +125,7 @@ class Encoder(tf.Module):
 def _make_custom(reference: str, spec: EnvSpec) -> Callable[[Nest], tf.Tensor]:
     layers.seed_keras()
     network = plugins.load(reference)(spec.observation)
-    if not isinstance(network, tf.Module) or not callable(network):
+    if not isinstance(network, tf.Module | tf.keras.layers.Layer) or not callable(network):
         raise InputError(
             f"{reference} returned {type(network).__name__}, not a Keras model or a tf.Module"
         )

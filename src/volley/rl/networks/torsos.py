@@ -43,7 +43,7 @@ TORSOS = {
 
 
 def _norm(is_wanted: bool, precision: Precision) -> Callable[[tf.Tensor], tf.Tensor]:
-    return layers.layer_norm(precision) if is_wanted else lambda x: x
+    return layers.LayerNorm(precision) if is_wanted else lambda x: x
 
 
 class Convolutions(tf.Module):
@@ -61,8 +61,8 @@ class Convolutions(tf.Module):
         first, *later = spec.convolutions
         later_padding = "same" if padding == "same" else "valid"
         self.convolutions = [
-            layers.convolution(*first, precision, mixing=mixing),
-            *(layers.convolution(*shape, precision, later_padding) for shape in later),
+            layers.Convolution(*first, precision, mixing=mixing),
+            *(layers.Convolution(*shape, precision, later_padding) for shape in later),
         ]
         self.norms = [_norm(norms, precision) for _ in self.convolutions]
         self._sums_axes = spec.sums_axes
@@ -99,16 +99,15 @@ class _Stage(tf.Module):
     ) -> None:
         super().__init__()
 
-        def convolution(mixing: np.ndarray | None = None) -> tf.keras.layers.Layer:
-            return layers.convolution(filters, 3, 1, precision, "same", gain=1, mixing=mixing)
+        def convolution(mixing: np.ndarray | None = None) -> layers.Convolution:
+            return layers.Convolution(filters, 3, 1, precision, "same", gain=1, mixing=mixing)
 
         self.entry = convolution(mixing)
         self.norm = _norm(norms, precision)
-        self.pool = layers.max_pool(precision)
         self.blocks = [[convolution(), convolution()] for _ in range(2)]
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        x = self.norm(self.pool(self.entry(x)))
+        x = self.norm(tf.nn.max_pool2d(self.entry(x), 3, 2, "SAME"))
         for first, second in self.blocks:
             x += second(tf.nn.relu(first(tf.nn.relu(x))))
         return x
