@@ -1,6 +1,8 @@
-# Volley for Vertex AI, or any other host of containers. EXTRAS= leaves the CUDA libraries out.
+# Volley for Vertex AI, or any other host of containers. EXTRAS= leaves the CUDA libraries out,
+# and PYTHON=3.11 gives the Reverb stack.
 #   docker build --platform=linux/amd64 --tag=volley .
-FROM python:3.11-slim-bookworm
+ARG PYTHON=3.13
+FROM python:${PYTHON}-slim-bookworm
 
 ARG EXTRAS=gpu
 
@@ -9,7 +11,7 @@ COPY src /opt/volley/src
 # A job may be given a dataset or a MuJoCo environment.
 RUN pip install --no-cache-dir -c /opt/volley/constraints.txt \
     "/opt/volley[data,mujoco${EXTRAS:+,$EXTRAS}]" \
-    && python -c "import reverb, ale_py, pyarrow"
+    && python -c "import tensorflow, ale_py, pyarrow"
 
 # Where the service mounts the GPU's driver.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \

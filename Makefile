@@ -1,18 +1,22 @@
-# Each target sets up .venv: `train` with what training needs, the others with the extra `dev`.
+# Each target sets up a virtual environment: `train` with what training needs, the others with the extra `dev`.
 # To train on other terms:
 #   make train GAME=breakout FRAMES=5M TRAIN_FLAGS=--protocol=sticky
 GAME ?= pong
 FRAMES ?= 3M
 RUN_DIR ?= runs/$(GAME)
 TRAIN_FLAGS ?= --protocol=classic $(if $(filter pong,$(GAME)),--stop_at_score=18)
-export GAME FRAMES RUN_DIR
+# It gets the newest stack that there is a Python for. To keep the Reverb stack beside it:
+#   make test VENV=.venv-reverb PYTHON=python3.11
+VENV ?= .venv
+export GAME FRAMES RUN_DIR VENV PYTHON
 
-BIN := .venv/bin
-CAN_TRAIN := .venv/.can-train
-CAN_TEST := .venv/.can-test
+BIN := $(VENV)/bin
+# Named after PYTHON, so that install.sh checks any new choice against the environment.
+CAN_TRAIN := $(VENV)/.can-train$(subst /,-,$(PYTHON))
+CAN_TEST := $(VENV)/.can-test
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal
 
-.PHONY: train test test-all lint docs install
+.PHONY: train test test-all lint docs install constraints
 
 train: $(CAN_TRAIN)
 	$(BIN)/volley train --env="$$GAME" --frames="$$FRAMES" --run_dir="$$RUN_DIR" $(TRAIN_FLAGS)
@@ -33,10 +37,15 @@ lint: $(CAN_TEST)
 # The site has the repository's layout, so that a link works both there and on a Git host.
 docs: $(CAN_TEST)
 	mkdir -p build/pages
-	ln -sfr README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs examples build/pages
+	ln -sf $(addprefix ../../,README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs examples) build/pages
 	$(BIN)/mkdocs build
 
 install: $(CAN_TEST)
+
+# Keeps each pin that still fits. Delete a line to get that package's newest release.
+constraints:
+	$(BIN)/uv pip compile pyproject.toml --quiet --universal --all-extras --python-version=3.10 \
+		--no-annotate --custom-compile-command='make constraints' --output-file=constraints.txt
 
 $(CAN_TRAIN): pyproject.toml constraints.txt scripts/install.sh
 	sh scripts/install.sh

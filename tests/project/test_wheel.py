@@ -108,7 +108,7 @@ def test_with_no_extra(clean):
     random, human = -20.7, 14.6  # on Pong
     assert result["human_normalized"] == pytest.approx((result["mean"] - random) / (human - random))
     assert "finished" in clean("volley", "status", "run").stdout
-    assert "2.15" in clean("tensorboard", "--version").stdout
+    assert clean("tensorboard", "--version").stdout.startswith("2.")
     clean("volley", "export", "run", "--out=policy")
     for extra, *command in [
         ("data", "record", "run", "--out=games.parquet"),
@@ -180,4 +180,4 @@ def test_the_extra_mujoco(clean):
 
 def test_the_extra_gpu(clean):
     """It is only resolved: the libraries are gigabytes, and of no use without a card."""
-    assert "nvidia-cudnn-cu12==8.9" in clean.install("gpu", options=["--dry-run"]).stderr
+    assert "nvidia-cudnn-cu12==" in clean.install("gpu", options=["--dry-run"]).stderr
