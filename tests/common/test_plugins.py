@@ -12,6 +12,7 @@ import pytest
 import volley as api
 from tests.support.agents import configure, make_agent, play_batch, update_context
 from tests.support.runs import Run, is_gone, sets, wait_for
+from volley.common import plugins
 from volley.common.errors import InputError
 from volley.launch.config.resolve import resolve
 from volley.rl.learning.dry_run import trace_agent
@@ -117,6 +118,13 @@ def test_a_users_setting_may_be_optional_or_a_choice(tmp_path):
     (tmp_path / "mine.py").write_text(IMPORTS + code)
     config = resolve({"agent": f"{tmp_path}/mine.py:Mine", "agent.x": "3", "agent.y": "l1"})
     assert (config.agent.x, config.agent.y) == (3, "L1") and resolve(config.flat()) == config
+
+
+def test_volleys_own_modules_are_no_part_of_a_plugin(monkeypatch):
+    """A run that kept copies of them would mix two releases after an upgrade."""
+    monkeypatch.setattr(plugins, "_modules_before_any", frozenset)
+    found = plugins.user_modules()
+    assert "tests.support.runs" in found and not [n for n in found if n.startswith("volley.")]
 
 
 SLIPS = """
