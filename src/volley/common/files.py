@@ -147,16 +147,6 @@ def removing_partial_files(output: Path | None) -> Iterator[None]:
                 (shutil.rmtree if path.is_dir() else Path.unlink)(path)
 
 
-@contextlib.contextmanager
-def plain_path(folder: Path) -> Iterator[Path]:
-    """Gives the folder another name for a while, for a library that takes paths for patterns."""
-    descriptor = os.open(folder, os.O_PATH)
-    try:
-        yield Path(f"/proc/self/fd/{descriptor}")
-    finally:
-        os.close(descriptor)
-
-
 def rename_folder(old: Path, new: Path) -> None:
     """A bucket may rename only files. They then go one by one, so check a folder before use."""
     try:

@@ -13,14 +13,14 @@ ISOLATED = ["unshare", "--user", "--map-root-user", "--net"]
 
 SERVER = """
 import socket, subprocess, sys
+from volley.common import linux
 from volley.envs.specs import ArraySpec
-from volley.rl.distributed import ports
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.tables import engines
 from volley.rl.tables.table_spec import TableSpec
 
 if sys.argv[1] == "old kernel":
-    ports._bind_to_loopback = lambda listener: False
+    linux._bind_to_loopback = lambda listener: False
 
 def run(command):
     return subprocess.run(command, shell=True, check=True)

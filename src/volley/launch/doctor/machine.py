@@ -24,8 +24,9 @@ def findings(root: Path = Path("/")) -> Iterator[Finding]:
 def _python() -> Finding:
     system = (platform.system(), platform.machine())
     detail = f"{platform.python_version()} on {' '.join(system)}, at {sys.executable}"
-    if sys.version_info[:2] not in ((3, 10), (3, 11)) or system != ("Linux", "x86_64"):
-        return Finding("python", "failure", detail, "use Python 3.10 or 3.11 on Linux x86-64")
+    if system != ("Linux", "x86_64"):
+        fix = "Volley is tested only on Linux x86-64; please report whatever fails here"
+        return Finding("python", "warning", detail, fix)
     return Finding("python", "ok", detail)
 
 

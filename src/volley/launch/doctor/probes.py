@@ -12,14 +12,16 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from volley.common import linux
 from volley.launch.doctor import Finding
-from volley.launch.system import runtime, signals
+from volley.launch.system import runtime
 from volley.rl.distributed.endpoint import Endpoint, Engine
 
 _REINSTALL = "in Volley's folder, in a new virtual environment: pip install -c constraints.txt ."
 _DISTRIBUTION = "volley-rl"
-_SHOWN = (_DISTRIBUTION, "tensorflow", "dm-reverb", "numpy", "ale-py", "gymnasium")
+_SHOWN = (_DISTRIBUTION, "tensorflow", "keras", "numpy", "ale-py", "gymnasium")
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
+_HOPPER = 9  # its major compute capability
 
 
 class Probe(NamedTuple):
@@ -30,7 +32,7 @@ class Probe(NamedTuple):
 
 def main(descriptor: int, names: Sequence[str]) -> None:
     """Stops at the first failure, which may have left a module half imported."""
-    signals.at_parents_death(signal.SIGKILL)
+    linux.signal_at_parents_death(signal.SIGKILL)
     runtime.set_environment()
     for name in names:
         try:
@@ -150,9 +152,9 @@ def _devices() -> Finding:
     if not gpus:
         fix = gpu_fix(devices.has_nvidia_driver())
     elif not usable:
-        fix = "train on the CPU, or use a build of TensorFlow 2.15 for CUDA 12.8 or later"
-    elif (major := devices.compute_capability(usable[0])[0]) >= 9:
-        detail += f"; this TensorFlow has no kernels built for compute capability {major}"
+        fix = "train on the CPU, or use a build of TensorFlow for CUDA 12.8 or later"
+    elif devices.compute_capability(usable[0])[0] == _HOPPER and tf.__version__.startswith("2.15."):
+        detail += "; TensorFlow 2.15 has no kernels built for Hopper, unlike that of Python 3.12"
         fix = "allow half an hour for the first start; if that fails, set learner.device=cpu"
     return Finding("devices", "warning" if fix else "ok", detail, fix)
 

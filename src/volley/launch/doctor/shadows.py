@@ -11,7 +11,7 @@ from volley.launch.doctor import Finding
 
 _PACKAGES = """
     absl ale_py av cloudpickle cramjam gast google grpc gymnasium h5py jinja2 keras matplotlib
-    ml_dtypes mujoco numpy onnx packaging portpicker psutil pyarrow ray reverb rich six
+    ml_dtypes mujoco numpy onnx optree packaging portpicker psutil pyarrow ray reverb rich six
     tensorboard tensorflow termcolor tf2onnx tree typing_extensions volley wrapt yaml zmq
 """
 _VOLLEY = Path(__file__).resolve().parents[2] / "__init__.py"

@@ -158,7 +158,7 @@ class NodeAgent:
                 job, tensorboard=(self._address, self._cluster.tensorboard_port)
             )
         ports.bypass_proxy([endpoint.host for endpoint in job.replays])
-        log = Path(f"/proc/self/fd/{self._output_writer}")
+        log = Path(f"/dev/fd/{self._output_writer}")
         self._worker = ProcessWorker(self._role, job, restarts, log)
         connection.send(start=self._start_id, pid=self._worker.pid)
 

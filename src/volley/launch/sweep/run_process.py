@@ -1,11 +1,10 @@
 """One run of a sweep, as a `volley train` that never outlives its parent."""
 
-import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from volley.common import run_files
+from volley.common import linux, run_files
 from volley.launch.launchers.command import Command
 from volley.launch.system import exit_report, subcommand
 
@@ -24,5 +23,5 @@ def start(run: Path, env: Mapping[str, str], cores: Sequence[int] = ()) -> Comma
             stdout=log,
             stderr=log,
             env=subcommand.child_environment() | dict(env),
-            preexec_fn=(lambda: os.sched_setaffinity(0, cores)) if cores else None,
+            preexec_fn=(lambda: linux.set_cpu_affinity(cores)) if cores else None,
         )

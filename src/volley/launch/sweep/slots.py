@@ -5,6 +5,7 @@ import os
 import subprocess
 from typing import NamedTuple
 
+from volley.common import linux
 from volley.common.errors import InputError
 from volley.launch.sweep.sweep_file import Options
 from volley.launch.system import control_groups, cores
@@ -22,7 +23,7 @@ class Slot(NamedTuple):
 
 
 def of_this_machine(options: Options, runs: int, run_bytes: float) -> list[Slot]:
-    seen, allowed = sorted(os.sched_getaffinity(0)), cores.allowed_cores()
+    seen, allowed = linux.cpu_affinity(), cores.allowed_cores()
     fitting = max(int(control_groups.allowed_bytes() // run_bytes), 1)
     slots = divide(options, min(runs, fitting), allowed, _gpus())
     pinnable = seen if len(seen) == allowed else []

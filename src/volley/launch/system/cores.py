@@ -5,7 +5,7 @@ import math
 import os
 from pathlib import Path
 
-from volley.launch.system import control_groups
+from volley.common import linux
 
 CORES_VARIABLE = "VOLLEY_CORES"  # how a sweep gives a run its share
 
@@ -51,10 +51,10 @@ def place(
 
 def allowed_cores(root: Path = Path("/")) -> int:
     """Follows `taskset`, a container's quota and Slurm's grant, not the host's count."""
-    quotas = control_groups.limits(
+    quotas = linux.cgroup_limits(
         root, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"]
     )
-    limits = [len(os.sched_getaffinity(0)), *(math.ceil(pair[0] / pair[-1]) for pair in quotas)]
+    limits = [len(linux.cpu_affinity()), *(math.ceil(pair[0] / pair[-1]) for pair in quotas)]
     for name in ("SLURM_CPUS_PER_TASK", CORES_VARIABLE):
         if os.environ.get(name, "").isdecimal():
             limits.append(int(os.environ[name]))
@@ -63,4 +63,4 @@ def allowed_cores(root: Path = Path("/")) -> int:
 
 def keep_to_one() -> None:
     """Keeps this process, and the threads that it starts from now on, to a single core."""
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    linux.set_cpu_affinity(linux.cpu_affinity()[-1:])

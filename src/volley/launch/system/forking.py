@@ -1,7 +1,6 @@
 """Children of the launcher that share its imports, and that leave nothing behind."""
 
 import contextlib
-import ctypes
 import json
 import math
 import multiprocessing
@@ -17,12 +16,11 @@ from typing import Any, NoReturn
 
 import psutil
 
-from volley.common import files, plugins
+from volley.common import files, linux, plugins
 from volley.common.errors import InputError, RunError
 from volley.launch.system import reaper, runtime, signals
 from volley.launch.system.watchdog import Watch, Watchdog
 
-_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 _HELD_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1}
 _KILL_SECONDS = 2.0
 _TICK_SECONDS = 0.1
@@ -58,7 +56,7 @@ class Child:
         """
 
         def run() -> None:
-            ctypes.CDLL(None).prctl(_PR_SET_NAME, f"volley {name}".encode())
+            linux.set_process_name(f"volley {name}")
             if not in_foreground:
                 os.setpgid(0, 0)
                 sys.stdin = Path(os.devnull).open()  # noqa: SIM115
@@ -131,13 +129,13 @@ def _fork_and_reap(run: Callable[[], None], launcher: int, report: int) -> NoRet
 
     def run_if_reaper_lives() -> None:
         os.close(report)
-        signals.at_parents_death(signal.SIGKILL)
+        linux.signal_at_parents_death(signal.SIGKILL)
         if os.getppid() == pid:
             run()
 
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signals.at_parents_death(signal.SIGCHLD)
+    if is_subreaper := linux.adopt_orphans():
+        linux.signal_at_parents_death(signal.SIGCHLD)
     child = _fork(run_if_reaper_lives)
     # A `kill -9` of the launcher's group, or of all that has "volley" in its command, must miss it.
     # In the launcher's session, the child's end would orphan its group, which then gets SIGHUP.
@@ -145,7 +143,8 @@ def _fork_and_reap(run: Callable[[], None], launcher: int, report: int) -> NoRet
     os.dup2(os.open(reaper.__file__, os.O_RDONLY), 0)
     os.write(report, child.to_bytes(4, "little"))
     os.set_inheritable(report, True)
-    os.execv(sys.executable, [sys.executable, "-IS", "-", *map(str, (launcher, child, report))])
+    arguments = map(str, (int(is_subreaper), launcher, child, report))
+    os.execv(sys.executable, [sys.executable, "-IS", "-", *arguments])
 
 
 def _flush() -> None:

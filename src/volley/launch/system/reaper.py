@@ -1,15 +1,19 @@
 """The parent of a forked child. When the child or the launcher ends, it kills all that is left.
 
-It is a subreaper, so the kernel hands it every orphan below it, whatever the orphan's session or
-process group. It runs as a script with the standard library alone, and all signals blocked.
+On Linux it is a subreaper, so the kernel hands it every orphan below it, whatever the orphan's
+session or process group. Elsewhere it reaches the child's process group. It runs as a script with
+the standard library alone, and all signals blocked.
 """
 
 import contextlib
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
+
+_POLL_SECONDS = 0.02
 
 
 def reap(launcher: int, child: int, report: int) -> None:
@@ -20,12 +24,27 @@ def reap(launcher: int, child: int, report: int) -> None:
             pid, status = os.waitpid(-1, os.WNOHANG)
             if pid == child:
                 is_ending = True
-                with contextlib.suppress(OSError):
-                    os.write(report, b"%d" % os.waitstatus_to_exitcode(status))
+                _report(report, status)
             elif not pid:
                 if is_ending or os.getppid() != launcher:
                     _kill_children()  # whose own children are ours in the next round
                 signal.sigwait({signal.SIGCHLD})
+
+
+def reap_group(launcher: int, child: int, report: int) -> None:
+    """Like `reap`, on a system that has no subreapers and no signal for a parent's death."""
+    while not (ended := os.waitpid(child, os.WNOHANG))[0]:
+        if os.getppid() != launcher:
+            os.kill(child, signal.SIGKILL)
+        time.sleep(_POLL_SECONDS)
+    with contextlib.suppress(OSError):  # none is left, or the child had no group of its own
+        os.killpg(child, signal.SIGKILL)
+    _report(report, ended[1])
+
+
+def _report(descriptor: int, status: int) -> None:
+    with contextlib.suppress(OSError):
+        os.write(descriptor, b"%d" % os.waitstatus_to_exitcode(status))
 
 
 def _kill_children() -> None:
@@ -44,4 +63,5 @@ def _children() -> Iterator[int]:
 
 
 if __name__ == "__main__":
-    reap(*map(int, sys.argv[1:]))
+    is_subreaper, *arguments = map(int, sys.argv[1:])
+    (reap if is_subreaper else reap_group)(*arguments)

@@ -1,7 +1,6 @@
 """Ctrl-C, SIGTERM and a closed terminal: ending at once, or when the run has been saved."""
 
 import contextlib
-import ctypes
 import os
 import signal
 import sys
@@ -9,7 +8,6 @@ import threading
 import time
 from collections.abc import Iterator
 
-_PR_SET_PDEATHSIG = 1
 _DUPLICATE_SECONDS = 3.0
 
 _received: list[int] = []
@@ -55,8 +53,3 @@ def _repeat_if_dropped(unraisable: "sys.UnraisableHookArgs") -> None:
         threading.Timer(0.01, os.kill, [os.getpid(), _received[0]]).start()
     else:
         sys.__unraisablehook__(unraisable)
-
-
-def at_parents_death(number: int) -> None:
-    """Has the kernel send this process a signal then."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number))

@@ -5,7 +5,8 @@ import os
 import signal
 import sys
 
-from volley.launch.system import exit_report, signals
+from volley.common import linux
+from volley.launch.system import exit_report
 
 # With `-m`, a file in the current folder could shadow a package.
 COMMAND = (
@@ -26,7 +27,7 @@ def attach_to_parent() -> None:
     """The command's side of `child_environment`."""
     parent = json.loads(os.environ.get(PARENT_VARIABLE, "{}"))
     if parent.get("pid") == os.getppid():
-        signals.at_parents_death(signal.SIGTERM)
+        linux.signal_at_parents_death(signal.SIGTERM)
         sys.path += [folder for folder in parent["path"] if folder not in sys.path]
         if parent["report"] is not None:
             exit_report.send_to(parent["report"])

@@ -13,6 +13,7 @@ import signal
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeVar
 
+from volley.common import linux
 from volley.rl.core.monitor import Monitor
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Watch:
         self.heartbeat.timeout_seconds = math.inf
         self.silent_seconds = 0.0
         self._count = 0
-        self._stacks = os.memfd_create("stacks")
+        self._stacks = linux.anonymous_file("stacks")
         self._taken_bytes = 0
 
     def enter(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from volley.common import linux
 from volley.common.errors import InputError
 from volley.envs.specs import Nest
 from volley.rl.distributed import ports
@@ -42,6 +43,7 @@ def local_service(workers: int) -> Iterator[str]:
 
 def start_server(server_type: type, config: Any) -> tuple[Any, int]:
     """Starts a dispatcher or a worker on a free port of the loopback. Gives it and the port."""
+    linux.check_can_confine("a tf.data service")
     with ports.reserve() as holder:
         port = holder.getsockname()[1]
         server = server_type(config._replace(port=port))

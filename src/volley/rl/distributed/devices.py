@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 import tensorflow as tf
 
+from volley.common import linux
 from volley.common.errors import InputError
 from volley.rl.core.agent import Precision
 from volley.rl.distributed.collective import Collective
@@ -20,6 +21,7 @@ PrecisionChoice = Literal["auto", "float32", "bfloat16"]
 _FIRST_BFLOAT16_GPU = (8, 0)
 _FIRST_BLACKWELL_GPU = (10, 0)
 _FIRST_BLACKWELL_CUDA = (12, 8)
+_UNSTATED_CUDA = "12.5"  # of TensorFlow 2.22, whose build information leaves it out
 _GOOGLES_PCI_VENDOR = "0x1ae0"
 _BUS_ID_BYTES = 16
 _NAME_BYTES = 160  # for a bus id, a host's name and its boot id
@@ -59,7 +61,7 @@ def has_tpu(root: Path = Path("/")) -> bool:
 
 def is_too_new(gpu: tf.config.PhysicalDevice) -> bool:
     """A build for an older CUDA compiles itself for Hopper, but fails on Blackwell."""
-    cuda = tf.sysconfig.get_build_info().get("cuda_version", "0")
+    cuda = tf.sysconfig.get_build_info().get("cuda_version", _UNSTATED_CUDA)
     is_old_build = tuple(map(int, cuda.split(".")[:2])) < _FIRST_BLACKWELL_CUDA
     return is_old_build and compute_capability(gpu) >= _FIRST_BLACKWELL_GPU
 
@@ -90,7 +92,7 @@ def choose_device(choice: DeviceChoice, precision: PrecisionChoice, count: int =
         if count > 1:
             _split_cpu(choice, count)
         kind, remark = "CPU", "as asked" if choice == "cpu" else _why_no_gpu()
-        has_fast_bfloat16 = not {"avx512_bf16", "amx_bf16"}.isdisjoint(_processor_flags())
+        has_fast_bfloat16 = not {"avx512_bf16", "amx_bf16"}.isdisjoint(linux.processor_flags())
     if precision == "auto":
         precision = "bfloat16" if has_fast_bfloat16 else "float32"
     which = f"the {kind}" if count == 1 else f"{count} {kind} devices"
@@ -124,7 +126,7 @@ def check_gpus_unshared(device: Device, collective: Collective) -> None:
     if device.kind != "GPU" or collective.size == 1:
         return
     # NCCL tells GPUs apart by the same three things.
-    host = f"{socket.gethostname()}\n{Path('/proc/sys/kernel/random/boot_id').read_text()}"
+    host = f"{socket.gethostname()}\n{linux.boot_id()}"
     gpus = tf.config.get_visible_devices("GPU")[: device.count]
     own = [f"{_bus_id(gpu)} on {host}".encode() for gpu in gpus]
     owners: dict[bytes, int] = {}
@@ -176,8 +178,3 @@ def _why_no_gpu() -> str:
     if any(map(is_too_new, tf.config.list_physical_devices("GPU"))):
         return "this TensorFlow fails on Blackwell GPUs; learner.device=gpu tries all the same"
     return "TensorFlow cannot use the GPU; pip install '.[gpu]' in Volley's folder adds CUDA"
-
-
-def _processor_flags() -> list[str]:
-    with Path("/proc/cpuinfo").open() as lines:
-        return next((line.split() for line in lines if line.startswith("flags")), [])

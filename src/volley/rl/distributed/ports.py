@@ -3,18 +3,16 @@
 Reverb listens on every interface with no authentication, and lets two servers share a port.
 """
 
-import ctypes
 import os
 import socket
-import struct
 import tempfile
 from collections.abc import Iterable
 
 import psutil
 
+from volley.common import linux
+
 _MAX_TEMPORARY_PATH_BYTES = 75  # a Unix socket's whole path may have 103
-_SO_ATTACH_FILTER = 26
-_FILTER_INTERFACE_INDEX = 0xFFFFF008  # SKF_AD_OFF + SKF_AD_IFINDEX
 
 
 def reserve() -> socket.socket:
@@ -59,26 +57,4 @@ def confine(port: int, interface: str = "lo") -> None:
         raise ConnectionError(f"found no listener on port {port} to confine")
     for each in listeners:
         with socket.fromfd(each.fd, each.family, each.type) as listener:
-            if interface != "lo" or not _bind_to_loopback(listener):
-                _filter(listener, interface)
-
-
-def _bind_to_loopback(listener: socket.socket) -> bool:
-    try:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-    except PermissionError:  # before Linux 5.7, only root may
-        return False
-    return True
-
-
-def _filter(listener: socket.socket, interface: str) -> None:
-    instructions = [
-        (0x20, 0, 0, _FILTER_INTERFACE_INDEX),  # load the interface that the packet came by
-        (0x15, 1, 0, socket.if_nametoindex("lo")),  # if it is the loopback, skip one
-        (0x15, 0, 1, socket.if_nametoindex(interface)),  # unless it is this one, skip one
-        (0x06, 0, 0, 0xFFFFFFFF),  # accept
-        (0x06, 0, 0, 0),  # drop
-    ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *i) for i in instructions))
-    program = struct.pack("HP", len(instructions), ctypes.addressof(code))
-    listener.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+            linux.confine(listener, interface)

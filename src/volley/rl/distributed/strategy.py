@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 import tree
 
-from volley.common import private_apis
+from volley.common import linux, private_apis
 from volley.common.errors import InputError
 from volley.envs.specs import Nest
 from volley.rl.core.graphs import Traced
@@ -112,6 +112,7 @@ def set_nccl_interface(name: str) -> None:
 def _multi_worker_strategy(
     names: Sequence[str], kind: str, peers: Sequence[Endpoint], index: int
 ) -> tf.distribute.Strategy:
+    linux.check_can_confine("a run with several learners")
     private_apis.configure_multi_worker_strategy(names, kind)
     cluster = tf.train.ClusterSpec({"worker": [peer.address for peer in peers]})
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
@@ -131,7 +132,7 @@ def _tpu_strategy(cores: int) -> tf.distribute.Strategy:
     except tf.errors.OpError as error:
         raise InputError(
             f"TensorFlow cannot use the TPU ({error.message}). A TPU needs Google's own build of "
-            "TensorFlow 2.15, and is locked by any other process that has imported that build"
+            "TensorFlow, and is locked by any other process that has imported that build"
         ) from error
     if cores > topology.num_tpus_per_task:
         raise InputError(

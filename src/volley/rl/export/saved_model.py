@@ -4,7 +4,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from volley.common import files
+from volley.common import linux
 from volley.common.errors import InputError
 from volley.rl.export import manifest
 from volley.rl.export.policy import Policy
@@ -37,7 +37,7 @@ def save(policy: Policy, folder: Path) -> None:
 
 def load(folder: Path) -> Policy:
     described = manifest.read(folder)
-    with files.plain_path(folder) as plain:  # TensorFlow would glob a name such as run[1]
+    with linux.plain_path(folder) as plain:  # TensorFlow would glob a name such as run[1]
         try:
             root = tf.saved_model.load(str(plain))
             function = root.signatures[_SIGNATURE]

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from volley.common import buckets, keys, run_files
+from volley.common import buckets, keys, linux, run_files
 from volley.common.errors import InputError, RunError
 from volley.launch.config.cluster import Cluster
 from volley.launch.launchers.command import Command
@@ -121,5 +121,5 @@ def _start(role: tuple[str, int], launch_spec: LaunchSpec) -> Command:
     return Command(
         [*subcommand.COMMAND, "role", kind, f"--index={index}", f"--launch_spec={text}"],
         env=inherited | launch_spec.cluster.env_of(kind),
-        preexec_fn=lambda: signals.at_parents_death(signal.SIGTERM),
+        preexec_fn=lambda: linux.signal_at_parents_death(signal.SIGTERM),
     )
