@@ -42,7 +42,9 @@ def _variables_in(owner: object, seen: set[int]) -> Iterator[tf.Variable]:
     if isinstance(owner, tf.Variable):
         yield owner
     elif isinstance(owner, tf.keras.layers.Layer):
-        parts = [*map(unwrap, owner.weights), *vars(owner).values()]
+        parts = [*map(unwrap, owner.weights)]
+        if not isinstance(owner, tf.Module):  # Keras 3, whose weights leave out plain variables
+            parts += vars(owner).values()
     elif isinstance(owner, tf.Module):
         parts = [*map(unwrap, vars(owner).values())]
     elif isinstance(owner, Mapping):
