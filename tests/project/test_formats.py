@@ -67,6 +67,20 @@ def test_a_run_of_0_2_0_trains_on_with_its_settings(volley, name):
     assert steps == run.summary["learner_steps"] > before["learner_steps"]
 
 
+@pytest.mark.parametrize("stack", ["reverb", "current"])
+def test_a_run_of_either_stack_scores_as_it_did_and_trains_on(volley, stack):
+    """Both have an LSTM, and a torso of Keras layers, `extend.Dense` among them."""
+    run = volley.run
+    shutil.copytree(DATA / "stacks" / stack, run.path)
+    scores = json.loads((DATA / "stacks/scores.json").read_text())[stack]
+    assert volley.evaluate("--episodes=8")["scores"] == scores
+    before = checkpoints.read(run.checkpoints[-1])
+    volley.train(f"--frames={run.summary['frames'] + 100}")
+    after = checkpoints.read(run.checkpoints[-1])
+    assert after.state["optimizer/steps"] > before.state["optimizer/steps"] > 0
+    assert (after.policy["encoder/custom/0"] != before.policy["encoder/custom/0"]).any()
+
+
 @pytest.mark.parametrize("agent", [path.name for path in sorted(RELEASED.glob("published/*"))])
 def test_a_published_run_of_0_2_0_and_new_seeds_beside_it_keep_its_settings(tmp_path, agent):
     stored = stored_config(f"published/{agent}")

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.integrate
 import tensorflow as tf
 import tree
 
@@ -188,7 +189,7 @@ def test_gaussian_densities_integrate_to_one():
     assert gaussian.entropy()[0].numpy() == pytest.approx(entropy, abs=1e-4)
     unit, log_density = gaussian.squashed_sample(tf.constant([1, 2]))
     order = np.argsort(unit[:, 0])
-    area = np.trapz(np.exp(log_density.numpy()[order]), unit.numpy()[order, 0])
+    area = scipy.integrate.trapezoid(np.exp(log_density.numpy()[order]), unit.numpy()[order, 0])
     assert area == pytest.approx(1, abs=0.01)
 
 
