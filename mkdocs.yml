@@ -44,6 +44,7 @@ plugins:
 nav:
   - Home: README.md
   - Start here:
+      - docs/installing.md
       - docs/tutorial.md
       - docs/coming-from.md
       - docs/architecture.md
