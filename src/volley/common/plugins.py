@@ -83,7 +83,7 @@ def describe_edits() -> Iterator[str]:
 def user_modules() -> dict[str, str]:
     """Gives the file of each module that plug-ins have brought in and that is not installed."""
     folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    installed = [Path(folder).resolve() for folder in (*folders, Path(__file__).parents[1])]
+    installed = [folder.resolve() for folder in (*map(Path, folders), Path(__file__).parents[1])]
     found = {}
     for name in sorted(set(sys.modules) - _modules_before_any()):
         origin = getattr(vars(sys.modules[name]).get("__spec__"), "origin", None) or ""

@@ -14,8 +14,9 @@ from volley.rl.core.agent import Variables
 
 Arrays = dict[str, np.ndarray]
 
+_KERAS_3_VARIABLE: Any = getattr(tf.keras, "Variable", ())
 _UNNAMED = re.compile(r"variable(_\d+)?")
-_KERAS_OWN_LISTS = ("_layers", "_operations")
+_KERAS_OWN_LISTS = ("_layers", "_operations", "_self_")  # how its own attributes' names start
 
 
 def named_variables(owner: object, path: str = "", only_trainable: bool = False) -> Variables:
@@ -54,7 +55,7 @@ def named_variables(owner: object, path: str = "", only_trainable: bool = False)
 
 def unwrap(weight: Any) -> Any:
     """Gives the `tf.Variable` inside a weight of Keras 3, and anything else as it is."""
-    return weight.value if isinstance(weight, getattr(tf.keras, "Variable", ())) else weight
+    return weight.value if isinstance(weight, _KERAS_3_VARIABLE) else weight
 
 
 def _keras_name(weight: Any) -> str:
