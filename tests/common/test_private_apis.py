@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import reverb
 import tensorflow as tf
 
 from tests.support.isolation import isolated
@@ -132,6 +131,7 @@ def test_workers_write_a_snapshot(tmp_path):
 @pytest.fixture
 def served():
     """Gives a Reverb queue, which is the second table of its server, and a client."""
+    reverb = pytest.importorskip("reverb")
     tables = [reverb.Table.queue("other", 5), reverb.Table.queue("queue", 7)]
     with ports.reserve() as holder:
         server = reverb.Server(tables, holder.getsockname()[1])

@@ -6,7 +6,6 @@ from pathlib import Path
 import psutil
 import pyarrow as pa
 import pytest
-import reverb
 import tensorflow as tf
 
 from volley import data
@@ -103,10 +102,8 @@ def test_what_cannot_be_saved_is_refused_at_once(tmp_path):
     (tmp_path / "notes.txt").touch()
     with ports.reserve() as holder:
         silent = f"127.0.0.1:{holder.getsockname()[1]}"
-        table = reverb.TrajectoryDataset(silent, "t", tf.int64, tf.TensorShape([]), 1)
         for dataset, options, message in [
             (Dataset.range(3).repeat(), {}, "no end"),
-            (table.take(3), {}, "Reverb"),
             (Dataset.range(3), {"compression": "zip"}, "GZIP"),
             (Dataset.range(3), {"dispatcher": silent}, "cannot reach"),
         ]:
@@ -115,6 +112,15 @@ def test_what_cannot_be_saved_is_refused_at_once(tmp_path):
     with pytest.raises(InputError, match="only a snapshot is overwritten"):
         data.save_snapshot(Dataset.range(3), tmp_path, overwrite=True)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_a_reverb_table_is_refused_as_a_source(tmp_path):
+    reverb = pytest.importorskip("reverb")
+    with ports.reserve() as holder, pytest.raises(InputError, match="Reverb"):
+        silent = f"127.0.0.1:{holder.getsockname()[1]}"
+        table = reverb.TrajectoryDataset(silent, "t", tf.int64, tf.TensorShape([]), 1)
+        data.save_snapshot(table.take(3), tmp_path / "a")
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "chunks/notes.txt"])

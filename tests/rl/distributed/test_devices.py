@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support.agents import configure
+from volley.common import linux
 from volley.common.errors import InputError
 from volley.launch.preflight import run_checks
 from volley.rl.distributed import devices
@@ -140,7 +141,7 @@ def test_auto_passes_over_blackwell(cards, choice, capabilities, cuda, kind, exp
     ("flags", "expected"), [(["avx2"], "float32"), (["avx2", "avx512_bf16"], "bfloat16")]
 )
 def test_precision_follows_the_processor(monkeypatch, flags, expected):
-    monkeypatch.setattr(devices, "_processor_flags", lambda: flags)
+    monkeypatch.setattr(linux, "processor_flags", lambda: flags)
     assert devices.choose_device("cpu", "auto").precision == expected
     assert devices.choose_device("cpu", "float32").precision == "float32"
 
