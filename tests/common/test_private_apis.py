@@ -125,7 +125,7 @@ with service.local_service(workers=1) as address:
 def test_workers_write_a_snapshot(tmp_path):
     folder = str(tmp_path / "snapshot")
     output_of(SAVE_BY_WORKERS, isolated(), FOLDER=folder)
-    assert list(tf.data.Dataset.load(folder).as_numpy_iterator()) == [0, 1, 2]
+    assert sorted(tf.data.Dataset.load(folder).as_numpy_iterator()) == [0, 1, 2]
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,10 @@ def local_service(workers: int) -> Iterator[str]:
     service = tf.data.experimental.service
     ports.bypass_proxy(["127.0.0.1"])
     with contextlib.ExitStack() as stack:
-        dispatcher, port = start_server(service.DispatchServer, service.DispatcherConfig())
+        # TensorFlow 2.22 writes snapshots only through a dispatcher with a journal.
+        journal = stack.enter_context(tempfile.TemporaryDirectory(prefix="volley-"))
+        config = service.DispatcherConfig(work_dir=journal, fault_tolerant_mode=True)
+        dispatcher, port = start_server(service.DispatchServer, config)
         stack.callback(dispatcher.stop)
         address = f"127.0.0.1:{port}"
         config = service.WorkerConfig(address, heartbeat_interval_ms=_HEARTBEAT_MS)
