@@ -43,9 +43,11 @@ docs: $(CAN_TEST)
 install: $(CAN_TEST)
 
 # Keeps each pin that still fits. Delete a line to get that package's newest release.
+# TensorFlow's wheels ask for another h5py on 3.14, which uv cannot see from one of them.
 constraints:
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --all-extras --python-version=3.10 \
-		--no-annotate --custom-compile-command='make constraints' --output-file=constraints.txt
+		--no-emit-package=h5py --no-annotate \
+		--custom-compile-command='make constraints' --output-file=constraints.txt
 
 $(CAN_TRAIN): pyproject.toml constraints.txt scripts/install.sh
 	sh scripts/install.sh

@@ -110,7 +110,7 @@ def test_the_image_has_the_extras_that_a_job_may_use(shell, given, more):
 @pytest.mark.parametrize("platform", [LINUX, "aarch64-manylinux_2_28", "aarch64-apple-darwin"])
 def test_every_extra_resolves_to_pinned_wheels_of_the_right_stack(platform, python):
     command = [sys.executable, "-m", "uv", "pip", "compile", "pyproject.toml", "--all-extras"]
-    command += ["-c", "constraints.txt", "--no-annotate"]
+    command += ["-c", "constraints.txt", "--no-annotate", "--no-python-downloads"]
     command += [f"--python-version={python}", f"--python-platform={platform}"]
     # Only the tests need these two: rliable is pure Python, and its arch has no wheel for 3.14.
     command += ["--only-binary=:all:", "--no-binary=rliable", "--no-binary=arch"]
@@ -121,7 +121,7 @@ def test_every_extra_resolves_to_pinned_wheels_of_the_right_stack(platform, pyth
         set(re.findall(r"^(\S+)==(\S+)", text, re.M))
         for text in (result.stdout, (ROOT / "constraints.txt").read_text())
     )
-    assert chosen - pinned == set()
+    assert [name for name, _ in chosen - pinned] == ["h5py"]  # the Makefile says why
     majors = {name: version.split(".")[0] for name, version in chosen}
     has_reverb = platform == LINUX and python in ("3.10", "3.11")
     stack = ["0", "2", "1"] if has_reverb else [None, "3", "2"]
