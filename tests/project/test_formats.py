@@ -214,7 +214,9 @@ def fingerprint(settings):
         variable.assign(np.float32(scale * (noise(name, variable.shape) - 0.5 * (scale < 100))))
     observation = tree.map_structure(
         lambda spec: tf.constant(
-            (noise("input", (2, 1, *spec.shape)) * np.minimum(spec.maximum, 255.0)).astype(spec.dtype)
+            (noise("input", (2, 1, *spec.shape)) * np.minimum(spec.maximum, 255.0)).astype(
+                spec.dtype
+            )
         ),
         agent.spec.observation,
     )

@@ -90,7 +90,7 @@ def boot_id() -> str:
 
 def anonymous_file(name: str) -> int:
     """Gives the descriptor of a file with no path. On Linux it needs no room on a disk."""
-    if IS_LINUX:
+    if hasattr(os, "memfd_create"):  # which conda's Python lacks on Linux too
         return os.memfd_create(name)
     with tempfile.TemporaryFile(prefix=name) as file:
         return os.dup(file.fileno())

@@ -7,13 +7,13 @@ import pytest
 
 from tests.support.agents import configure
 from tests.support.runs import wait_for
+from volley.common import linux
 from volley.envs.factory import probe_spec
 from volley.launch.roles import actor, learner, role
 from volley.launch.roles.channel import Channel
 from volley.launch.roles.role import Role
 from volley.launch.supervisor.supervised_worker import SupervisedWorker
 from volley.launch.supervisor.workers import ThreadWorker
-from volley.rl.distributed import devices
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_roles_wait_for_a_learner_whose_host_may_have_a_gpu(
     ],
 )
 def test_an_actor_uses_bfloat16_only_where_it_pays(monkeypatch, asked, flags, expected):
-    monkeypatch.setattr(devices, "_processor_flags", lambda: flags)
+    monkeypatch.setattr(linux, "processor_flags", lambda: flags)
     config = configure("CartPole-v1", learner__precision=asked)
     job = types.SimpleNamespace(config=config, spec=probe_spec(config.env))
     _, sender = multiprocessing.Pipe(duplex=False)

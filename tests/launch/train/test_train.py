@@ -1,5 +1,6 @@
 """Whole runs, and what they leave in their directory."""
 
+import importlib.metadata
 import json
 import signal
 import socket
@@ -10,6 +11,7 @@ import pytest
 
 from tests.support.runs import Run, Volley, sets, task, wait_for
 from volley.rl.storage import checkpoints
+from volley.rl.tables import engines
 
 SHORT_PONG = ["--env=PongNoFrameskip-v4", "--frames=8k", *sets(env__max_episode_frames=400)]
 
@@ -24,7 +26,9 @@ def test_a_run_directory_holds_what_is_documented(pong):
     run = pong[0].run
     config, summary = run.json("config.json"), run.summary
     assert (config["format"], config["env"]["protocol"]) == (1, "classic")
-    assert config["versions"]["dm-reverb"] == "0.14.0" and "git_commit" in config
+    assert config["versions"]["tensorflow"] == importlib.metadata.version("tensorflow")
+    assert ("dm-reverb" in config["versions"]) == ("reverb" in engines.installed())
+    assert "git_commit" in config
     assert 8000 <= summary["frames"] == 4 * summary["steps"] < 8000 + 4 * 16 * 64
     assert summary["frames_per_second"] > summary["frames"] / summary["wall_seconds"]
     run.assert_whole_records()
