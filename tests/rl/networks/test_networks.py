@@ -201,3 +201,15 @@ def test_an_encoder_needs_no_static_batch_size(torso):
     any_batch = [tf.TensorSpec([None, 2, 24, 24], tf.uint8)]
     traced = tf.function(encoder, input_signature=any_batch, autograph=False)
     np.testing.assert_allclose(traced(pixels), expected, atol=1e-5)
+
+
+def test_no_other_layer_changes_the_order_in_which_a_layers_pieces_are_summed():
+    """TensorFlow sorts a sum's terms by name, and `MatMul_10` comes before `MatMul_2`."""
+    stack = [Dense(2) for _ in range(5)]
+
+    def pieces(x):
+        return [layer(x) for _piece in range(4) for layer in stack]
+
+    graph = tf.function(pieces, autograph=False).get_concrete_function(tf.ones([1, 2])).graph
+    names = [op.name for op in graph.get_operations() if op.type == "BiasAdd"]
+    assert len(names) == 20 and sorted(names) == [n for i in range(5) for n in names[i::5]]

@@ -7,6 +7,7 @@ Weights are float32, whatever the precision in which a layer computes.
 import abc
 import contextlib
 import contextvars
+import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,7 @@ from volley.rl.core.agent import Precision
 RELU_GAIN = math.sqrt(2)
 
 _NORM_EPSILON = 1e-5
+_layer_numbers = itertools.count()
 
 # Not a global seed: under the inline launcher, several threads build networks at once.
 _generator: contextvars.ContextVar[random.Random | None] = contextvars.ContextVar("generator")
@@ -78,6 +80,7 @@ class Layer(tf.Module, abc.ABC):
         super().__init__()
         self._precision = precision
         self._is_built = False
+        self._scope = f"layer_{next(_layer_numbers):06d}"
 
     @abc.abstractmethod
     def initial_weights(self, width: int) -> dict[str, tf.Tensor]:
@@ -95,7 +98,11 @@ class Layer(tf.Module, abc.ABC):
     def __call__(self, inputs: tf.Tensor, *args: Any, **options: Any) -> Any:
         if not self._is_built:
             self.build(inputs.shape[-1])
-        return self.call(self._cast(inputs), *args, **options)
+        # TensorFlow adds up the gradients of a batch's pieces in the order of their operations'
+        # names. So each layer numbers its own, and no other layer can change how its sums round.
+        outer = tf.get_current_name_scope()
+        with tf.name_scope(f"{outer}/{self._scope}/".lstrip("/")):
+            return self.call(self._cast(inputs), *args, **options)
 
     def _cast(self, x: tf.Tensor | tf.Variable) -> tf.Tensor:
         return tf.cast(tf.convert_to_tensor(x), self._precision)
