@@ -51,9 +51,10 @@ class SavedShard(Generic[Kind]):
 
     def newer_layout(self, warn: Callable[[str], None]) -> Sequence[Saves]:
         """Gives the layout to resume from, or nothing if that is this learner's own save."""
+        layouts: list[Sequence[Saves]] = [[self.own], *self._other_layouts()]
         candidates = [
             _Candidate(max(saved) > UNINDEXED, len(saved) == len(layout), max(saved), layout)
-            for layout in ([self.own], *self._other_layouts())
+            for layout in layouts
             if (saved := _generations(layout))
         ]
         if not candidates:
