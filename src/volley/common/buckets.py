@@ -9,7 +9,7 @@ MOUNT = Path("/gcs")
 
 _SCHEME = "gs://"
 _BUCKET = r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]"
-_MOST_NAME_BYTES = 900  # of an object's 1024, which leaves room for a run's own names
+_MAX_NAME_BYTES = 900  # of an object's 1024, which leaves room for a run's own names
 
 
 def mount_path(text: str | Path) -> str | Path:
@@ -19,10 +19,10 @@ def mount_path(text: str | Path) -> str | Path:
     bucket, _, name = str(text).removeprefix(_SCHEME).partition("/")
     if not str(text).startswith(_SCHEME) or not re.fullmatch(_BUCKET, bucket):
         raise InputError(f"{text} is neither a path nor gs://BUCKET/PATH")
-    is_long = len(name.encode(errors="replace")) > _MOST_NAME_BYTES
+    is_long = len(name.encode(errors="replace")) > _MAX_NAME_BYTES
     if is_long or not name.isprintable() or ".." in name.split("/"):
         raise InputError(
-            f"{text!r}: a path in a bucket has at most {_MOST_NAME_BYTES} bytes, no `..` and no "
+            f"{text!r}: a path in a bucket has at most {_MAX_NAME_BYTES} bytes, no `..` and no "
             "control character"
         )
     return MOUNT / bucket / name.lstrip("/")

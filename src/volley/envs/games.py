@@ -13,8 +13,8 @@ from volley.envs.base import BatchedEnv, EnvSpec
 from volley.envs.specs import ArraySpec
 from volley.envs.step import TimeStep
 
-_MOST_SLOTS = 16
-_LEAST_ROLLOVER = 9000  # nearly all of a counter of four digits
+_MAX_SLOTS = 16
+_MIN_ROLLOVER = 9000  # nearly all of a counter of four digits
 
 
 class Game(NamedTuple):
@@ -26,12 +26,12 @@ class Game(NamedTuple):
 
 def rolls_over(spec: EnvSpec, score_before: np.ndarray, score: np.ndarray) -> np.ndarray:
     """Whether an Atari game's counter has passed its last digit, which ALE reports as a loss."""
-    return spec.is_frame_stack & (score_before > 0) & (score_before - score >= _LEAST_ROLLOVER)
+    return spec.is_frame_stack & (score_before > 0) & (score_before - score >= _MIN_ROLLOVER)
 
 
 def slot_seeds(seed: int, episodes: int) -> list[int]:
     """Gives a seed for each of as many slots as share these games out evenly."""
-    games_per_slot = math.ceil(episodes / _MOST_SLOTS)
+    games_per_slot = math.ceil(episodes / _MAX_SLOTS)
     return [seeds.derive(seed, slot) for slot in range(math.ceil(episodes / games_per_slot))]
 
 

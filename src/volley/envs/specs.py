@@ -16,7 +16,7 @@ Nest: TypeAlias = Any  # dicts and tuples, to any depth, with arrays, tensors or
 # Environments that mean no bound write infinity, the largest float or `sys.maxsize`.
 LARGEST_BOUND = 1e18
 _UNSTATED_LARGEST_BOUND = 1e6  # of a stored spec that does not give its own
-_MOST_CATEGORIES = 4096
+_MAX_CATEGORIES = 4096
 
 
 class SpecMismatchError(ValueError):
@@ -65,7 +65,7 @@ class ArraySpec:
         if not (is_index and self.is_bounded.all()):
             return None
         count = int((self.maximum.astype(np.int64) - self.minimum).max()) + 1
-        return count if count * math.prod(self.shape) <= _MOST_CATEGORIES else None
+        return count if count * math.prod(self.shape) <= _MAX_CATEGORIES else None
 
     def centre_and_half_range(self) -> tuple[np.ndarray, np.ndarray]:
         """Gives the middle of the bounds and their distance from it, or 0 and 1 without any."""

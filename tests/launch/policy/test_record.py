@@ -59,7 +59,7 @@ def games_read(location):
     "suffix", [".parquet", *(pytest.param(s, marks=pytest.mark.slow) for s in SUFFIXES[1:])]
 )
 def test_atari_comes_back_bit_for_bit_with_each_screen_stored_once(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr("volley.envs.games._MOST_SLOTS", 1)  # so that a game follows a game
+    monkeypatch.setattr("volley.envs.games._MAX_SLOTS", 1)  # so that a game follows a game
     settings = {"protocol": "classic", "max_episode_frames": 1600}
     env = configure("space_invaders", **{f"env__{k}": v for k, v in settings.items()}).env
     played = games_played(Source(env, None, None), 2, games_per_slot=2)

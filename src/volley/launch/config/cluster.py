@@ -16,7 +16,7 @@ DEFAULT_PORT = 7400
 
 _HOST = r"[A-Za-z0-9_][\w.-]{0,252}"
 _WORD = r"\w[\w.,:+-]*"
-_MOST_LABELS = 62  # of a job's 64
+_MAX_LABELS = 62  # of a job's 64
 
 
 def check_form(key: str, values: Iterable[str | None], pattern: str, form: str) -> None:
@@ -166,8 +166,8 @@ class VertexSettings:
         form = "up to 63 lower-case letters, digits, _ and -"
         check_form("labels", self.labels, r"[a-z][a-z0-9_-]{0,62}", f"{form}, a letter first")
         check_form("labels", self.labels.values(), r"[a-z0-9_-]{0,63}", form)
-        if len(self.labels) > _MOST_LABELS:
-            raise InputError(f"labels may hold {_MOST_LABELS} entries, not {len(self.labels)}")
+        if len(self.labels) > _MAX_LABELS:
+            raise InputError(f"labels may hold {_MAX_LABELS} entries, not {len(self.labels)}")
 
 
 @dataclasses.dataclass(frozen=True)

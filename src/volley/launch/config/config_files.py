@@ -15,12 +15,12 @@ import yaml
 
 from volley.common.errors import InputError
 
-MOST_BYTES = 256 * 1024
-MOST_DEPTH = 8
-MOST_VALUES = 5000  # after aliases are expanded
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 8
+MAX_VALUES = 5000  # after aliases are expanded
 
 _REPEATED = object()  # the value of a key that a mapping gives twice
-_TOO_DEEP = f"settings are nested more than {MOST_DEPTH} deep"
+_TOO_DEEP = f"settings are nested more than {MAX_DEPTH} deep"
 
 
 def read(path: Path, allows_lists: bool = False) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def read_paths(path: Path) -> dict[tuple[str, ...], Any]:
     """Gives each value by the keys that lead to it, for a file whose keys may hold dots."""
     try:
         with path.open("rb") as file:
-            return dict(_flatten(_parse(file.read(MOST_BYTES + 1))))
+            return dict(_flatten(_parse(file.read(MAX_BYTES + 1))))
     except OSError as error:
         problem = error.strerror
     except RecursionError:
@@ -82,8 +82,8 @@ def _as_dict(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _parse(data: bytes) -> Any:
-    if len(data) > MOST_BYTES:
-        raise InputError(f"the file is larger than {MOST_BYTES // 1024} KiB")
+    if len(data) > MAX_BYTES:
+        raise InputError(f"the file is larger than {MAX_BYTES // 1024} KiB")
     # PyYAML does not read all JSON: it refuses tabs, and splits an escaped emoji in two.
     with contextlib.suppress(ValueError):
         return json.loads(data, object_pairs_hook=_as_dict)
@@ -94,15 +94,15 @@ def _parse(data: bytes) -> Any:
     for value in values:  # a few aliases can stand for billions of values
         if isinstance(value, dict | list):
             values.extend(value.values() if isinstance(value, dict) else value)
-        if len(values) > MOST_VALUES:
-            raise InputError(f"the file holds more than {MOST_VALUES} values, counting aliases")
+        if len(values) > MAX_VALUES:
+            raise InputError(f"the file holds more than {MAX_VALUES} values, counting aliases")
     return documents[0] if documents else {}
 
 
 def _flatten(mapping: Any, parents: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     if not isinstance(mapping, dict):
         raise InputError("expected settings as `key: value` lines")
-    if len(parents) >= MOST_DEPTH:
+    if len(parents) >= MAX_DEPTH:
         raise InputError(_TOO_DEEP)
     for key, value in mapping.items():
         path = (*parents, key)

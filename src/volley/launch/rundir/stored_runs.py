@@ -13,7 +13,7 @@ from volley.launch.rundir import sweep_folder
 from volley.launch.rundir.run_directory import RunDirectory, check_fields, strip_header
 from volley.rl.storage import checkpoints, starts
 
-_MOST_DEPTH = 4
+_MAX_DEPTH = 4
 # The types of the settings that readers rely on.
 _SETTINGS = {"agent.name": str, "env.name": str, "seed": int, "frames": int | float}
 
@@ -76,7 +76,7 @@ def _search(folder: Path, depth: int) -> Iterator[StoredRun]:
     run = _open(StoredRun(folder, "", 0, {}))
     if run.settings or (run.damage and _was_run(folder)):
         yield run
-    elif depth < _MOST_DEPTH:
+    elif depth < _MAX_DEPTH:
         for child in sorted(folder.glob("[!.]*")):
             if os.path.isdir(child):  # noqa: PTH112 - this never raises
                 yield from _search(child, depth + 1)

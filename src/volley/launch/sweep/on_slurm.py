@@ -13,7 +13,7 @@ from volley.launch.sweep import run_process
 from volley.launch.sweep.checks import CheckedRun
 from volley.launch.sweep.sweep_file import Options
 
-MOST_ELEMENTS = 1000  # Slurm's default MaxArraySize allows one more
+MAX_ELEMENTS = 1000  # Slurm's default MaxArraySize allows one more
 
 _DEFAULT_PARALLEL = 16
 _DEFAULT_CORES = 2
@@ -26,7 +26,7 @@ def share(options: Options) -> tuple[int, int]:
 
 
 def script(runs: Sequence[CheckedRun], options: Options, cluster: Cluster, folder: Path) -> str:
-    runs, (parallel, cores) = runs[:MOST_ELEMENTS], share(options)
+    runs, (parallel, cores) = runs[:MAX_ELEMENTS], share(options)
     gpus = math.ceil(options.gpus_per_run or 0)
     estimate_gib = _MEMORY_MARGIN * max(run.memory_bytes for run in runs) / 2**30
     node = sbatch.Nodes(

@@ -56,8 +56,8 @@ def run_sweep(sweep: Sweep, folder: Path, launcher: str, cluster: Cluster, dry_r
                 saved_replay.drop(run.path)
         if script:
             sbatch.submit(script, folder)
-            if len(due) > on_slurm.MOST_ELEMENTS:
-                say(f"That is {on_slurm.MOST_ELEMENTS:,} runs. Then repeat this for the others.")
+            if len(due) > on_slurm.MAX_ELEMENTS:
+                say(f"That is {on_slurm.MAX_ELEMENTS:,} runs. Then repeat this for the others.")
         elif due and launcher == "ray":
             from volley.launch.sweep import on_ray
 

@@ -16,7 +16,7 @@ from volley.launch.config import config_files
 from volley.launch.rundir import sweep_folder
 from volley.launch.rundir.sweep_folder import PlannedRun
 
-MOST_RUNS = 10_000
+MAX_RUNS = 10_000
 
 _SET_BY_THE_SWEEP = ("env", "env.name", "seed")
 _SYNONYMS = {"games": "envs"}
@@ -26,7 +26,7 @@ _SYNONYMS = {"games": "envs"}
 class Options:
     envs: tuple[str, ...] = ()
     seeds: tuple[str, ...] = ("1",)
-    parallel: int | None = setting(None, 1, MOST_RUNS)
+    parallel: int | None = setting(None, 1, MAX_RUNS)
     cores_per_run: int | None = setting(None, 1, 4096)
     gpus_per_run: float | None = setting(None, 0, 64)
     drop_replay: bool = False
@@ -103,7 +103,7 @@ def _seeds(texts: Sequence[str], is_list: bool) -> Sequence[int]:
     if not texts:
         raise InputError("seeds must be a list of seeds, or how many there are")
     if not is_list:
-        return range(1, parse_number("seeds", texts[0], int, 1, MOST_RUNS) + 1)
+        return range(1, parse_number("seeds", texts[0], int, 1, MAX_RUNS) + 1)
     seeds = [parse_number("a seed", text, int, 0) for text in texts]
     if len(set(seeds)) < len(seeds):
         raise InputError(f"seeds gives {max(seeds, key=seeds.count)} twice")
@@ -116,8 +116,8 @@ def _layers(
     shared: Mapping[str, Any],
     variants: Mapping[str, Mapping[str, Any]],
 ) -> dict[PlannedRun, list[Mapping[str, Any]]]:
-    if (count := len(envs) * len(seeds) * len(variants)) > MOST_RUNS:
-        raise InputError(f"it makes {count:,} runs, and a sweep may have {MOST_RUNS:,}")
+    if (count := len(envs) * len(seeds) * len(variants)) > MAX_RUNS:
+        raise InputError(f"it makes {count:,} runs, and a sweep may have {MAX_RUNS:,}")
     for name in variants:
         if not (0 < len(name) <= 60 and name.isprintable()) or name in sweep_folder.OWN_NAMES:
             raise InputError(f"{name[:70]!r} cannot name a variant, which also names its folder")

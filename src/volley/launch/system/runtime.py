@@ -29,7 +29,7 @@ _ENVIRONMENT = {
 }
 # Threads that share one operation wait for the slowest, and an actor often holds that one up. So
 # a few threads take pieces of the batch instead. Many would idle in the layers that stay whole.
-_MOST_THREADS_ON_PIECES = 4
+_MAX_THREADS_ON_PIECES = 4
 
 
 def set_environment() -> None:
@@ -103,7 +103,7 @@ def start_tensorflow(threads: int, uses_gpu: bool, other_roles: int = 0) -> None
 
     if not uses_gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-    within, between = (1, threads) if threads <= _MOST_THREADS_ON_PIECES else (threads, 2)
+    within, between = (1, threads) if threads <= _MAX_THREADS_ON_PIECES else (threads, 2)
     tf.config.threading.set_intra_op_parallelism_threads(within)
     tf.config.threading.set_inter_op_parallelism_threads(between + other_roles)
     private_apis.stop_tensor_leak()
@@ -132,4 +132,4 @@ def has_tensorflow_started() -> bool:
 
 def batch_pieces(threads: int) -> int:
     """Gives the number of pieces into which a CPU learner splits a minibatch for its threads."""
-    return 2 * threads if 1 < threads <= _MOST_THREADS_ON_PIECES else 1
+    return 2 * threads if 1 < threads <= _MAX_THREADS_ON_PIECES else 1

@@ -8,7 +8,7 @@ from volley.rl.core.agent import Agent
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.replay.saving import SAVERS, Saver
-from volley.rl.replay.windows import LEAST_PRIORITY, window_table
+from volley.rl.replay.windows import MIN_PRIORITY, window_table
 from volley.rl.storage.saved_replay import SavedShard
 from volley.rl.tables import engines
 from volley.rl.tables.engine import Sample
@@ -68,7 +68,7 @@ class ReplayBuffer:
         return self.server.sample(self.table, self._sample_windows)
 
     def set_priorities(self, keys: np.ndarray, priorities: np.ndarray) -> None:
-        self.server.set_priorities(self.table, keys, np.maximum(priorities, LEAST_PRIORITY))
+        self.server.set_priorities(self.table, keys, np.maximum(priorities, MIN_PRIORITY))
 
     @property
     def is_save_due(self) -> bool:

@@ -15,7 +15,7 @@ from volley.rl.core.batch import Batch
 from volley.rl.tables.table_spec import TableSpec
 from volley.rl.tables.unrolls import lead_rows, packed_spec, restack
 
-LEAST_PRIORITY = 1e-6  # a window of priority 0 would never be sampled again
+MIN_PRIORITY = 1e-6  # a window of priority 0 would never be sampled again
 
 
 def stored_columns(step: Step, flags: Any) -> Any:

@@ -16,7 +16,7 @@ from volley.rl.core.batch import Batch
 from volley.rl.core.finite import fields_not_finite
 from volley.rl.core.graphs import Traced
 from volley.rl.core.monitor import Monitor
-from volley.rl.replay.windows import LEAST_PRIORITY, stored_columns
+from volley.rl.replay.windows import MIN_PRIORITY, stored_columns
 from volley.rl.tables.engine import NewWindows, TableClient
 from volley.rl.tables.table_spec import TableSpec
 from volley.rl.tables.unrolls import join
@@ -94,7 +94,7 @@ class WindowWriter:
         windows = Batch(steps, join([self._states[first] for first in firsts], 0, np.concatenate))
         priorities = np.ones(steps.reward.shape[1])
         if experience.is_prioritized and len(last_rows):
-            priorities = np.maximum(self._priority(windows).numpy(), LEAST_PRIORITY)
+            priorities = np.maximum(self._priority(windows).numpy(), MIN_PRIORITY)
             _check_finite(priorities, windows)
         priorities[(steps.is_last if experience.skips_last_rows else steps.is_filler)[0]] = 0
         return last_rows, windows, priorities.reshape(len(firsts), -1)[: len(last_rows)]
