@@ -112,7 +112,7 @@ def test_two_learners_on_two_hosts_outlive_one_of_them(site):
 def test_roles_give_up_on_one_another_and_refuse_other_settings_and_keys(site):
     cluster = site.cluster(CLUSTER + "wait_seconds: 3")
     lonely = site.volley.finish(site.start_role(site.left, "actor", cluster), 1)
-    assert "no reply from the chief learner at head:7400 within 3 s" in lonely.stderr
+    assert "no answer from the chief learner at head:7400 within 3 s" in lonely.stderr
     chief = site.start_role(site.head, "learner", cluster, *site.training("ppo"))
     assert "without actor 0, actor 1" in site.volley.finish(chief, 1).stderr
 
