@@ -1,17 +1,15 @@
 """`volley bench --tables`: the table engines side by side."""
 
-import contextlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from volley.launch.bench import replay, transport
 from volley.launch.config.resolve import Layer, check_env_only, resolve
 from volley.launch.system import cores, forking, runtime
-from volley.rl.distributed import ports
-from volley.rl.distributed.endpoint import Endpoint, Engine
+from volley.rl.distributed.endpoint import Engine
 from volley.rl.tables import engines
 
 _TRANSPORT_AGENTS = ("ppo", "apex")
@@ -31,12 +29,15 @@ def _measure(layers: Sequence[Layer], engine: Engine, steps: int) -> dict[str, A
     def fill() -> dict[str, Any]:
         cores.keep_to_one()
         runtime.start_tensorflow(threads=1, uses_gpu=False)
-        with _endpoint(engine) as endpoint:
+        with engines.local_endpoint("bench", engine) as endpoint:
             return replay.measure(config, endpoint, [steps // 10, steps])
 
     def move(agent: str) -> float:
         def work() -> dict[str, float]:
-            with _endpoint(engine) as shard, _endpoint(engine) as control:
+            with (
+                engines.local_endpoint("bench", engine) as shard,
+                engines.local_endpoint("bench", engine) as control,
+            ):
                 config = resolve(*layers, {"agent": agent})
                 return transport.measure(config, shard, control, min(steps, _MAX_TRANSPORT_STEPS))
 
@@ -55,13 +56,6 @@ def _measure(layers: Sequence[Layer], engine: Engine, steps: int) -> dict[str, A
     engines.load(engine)
     moved = {agent: move(agent) for agent in _TRANSPORT_AGENTS}
     return forking.call_in_child(fill) | {"transport_core_seconds_per_frame": moved}
-
-
-@contextlib.contextmanager
-def _endpoint(engine: Engine) -> Iterator[Endpoint]:
-    with ports.reserve() as holder, ports.socket_folder() as folder:
-        path = f"{folder}/tables" if engine == "native" else None
-        yield Endpoint("bench", holder.getsockname()[1], engine=engine, socket_path=path)
 
 
 def _describe(result: dict[Engine, dict[str, Any]]) -> str:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from volley.common import linux
 from volley.launch.doctor import Finding
 from volley.launch.system import runtime
-from volley.rl.distributed.endpoint import Endpoint, Engine
+from volley.rl.distributed.endpoint import Engine
 
 _REINSTALL = "in Volley's folder, in a new virtual environment: pip install -c constraints.txt ."
 _DISTRIBUTION = "volley-rl"
@@ -118,7 +118,6 @@ def _tables(name: str, engine: Engine) -> Finding:
 
     from volley.envs.specs import ArraySpec
     from volley.rl.core.monitor import Monitor
-    from volley.rl.distributed import ports
     from volley.rl.tables import engines
     from volley.rl.tables.table_spec import TableSpec
 
@@ -126,9 +125,7 @@ def _tables(name: str, engine: Engine) -> Finding:
         return Finding(name, "ok", "not installed, and only tables.engine=reverb needs it")
     sent = np.arange(1024).astype(np.uint8)
     table = TableSpec("probe", {"bytes": ArraySpec(sent.shape, np.uint8)}, 1, "newest")
-    with ports.reserve() as holder, ports.socket_folder() as folder:
-        path = f"{folder}/probe" if engine == "native" else None
-        endpoint = Endpoint("doctor", holder.getsockname()[1], engine=engine, socket_path=path)
+    with engines.local_endpoint("doctor", engine) as endpoint:
         server = engines.serve(endpoint, [table])
         with contextlib.closing(engines.connect(endpoint, [table], Monitor())) as client:
             client.write(table, {"bytes": sent})

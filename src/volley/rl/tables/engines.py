@@ -1,10 +1,12 @@
 """Chooses the engine that an endpoint names."""
 
+import contextlib
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from volley.common.errors import InputError
 from volley.rl.core.monitor import Monitor
+from volley.rl.distributed import ports
 from volley.rl.distributed.endpoint import Endpoint, Engine
 from volley.rl.tables.engine import TableClient, TableServer
 from volley.rl.tables.native.client import NativeClient
@@ -29,6 +31,14 @@ def load(engine: Engine) -> tuple[type, type]:
     from volley.rl.tables.reverb.server import ReverbServer
 
     return ReverbServer, ReverbClient
+
+
+@contextlib.contextmanager
+def local_endpoint(run_id: str, engine: Engine) -> Iterator[Endpoint]:
+    """Gives a free place on this machine for one of the engine's servers."""
+    with ports.reserve() as holder, ports.socket_folder() as folder:
+        path = f"{folder}/tables" if engine == "native" else None
+        yield Endpoint(run_id, holder.getsockname()[1], engine=engine, socket_path=path)
 
 
 def serve(endpoint: Endpoint, tables: Sequence[TableSpec]) -> TableServer:
