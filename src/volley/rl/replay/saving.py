@@ -3,7 +3,6 @@
 import abc
 import concurrent.futures
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -105,9 +104,11 @@ class SegmentSaver(Saver):
 
     FORMAT = SegmentLog
 
+    _job: concurrent.futures.Future[None] | None = None  # until its outcome has been reported
+
     @property
     def is_busy(self) -> bool:
-        return not self._job.done()
+        return self._job is not None and not self._job.done()
 
     def save(self) -> None:
         self._saved_at, self._is_save_wanted = time.monotonic(), True
@@ -119,11 +120,11 @@ class SegmentSaver(Saver):
         self._finish_job()
         if self._is_save_wanted:
             self._is_save_wanted = self._has_failed = False
-            self._start(self._write_all)
+            self._job = self._thread.submit(self._write_all)
         elif (
             self._windows.inserts - self._next_key >= self._segment_windows and not self._has_failed
         ):
-            self._start(self._write_backlog)
+            self._job = self._thread.submit(self._write_backlog)
 
     def save_at_end(self, is_stopping: bool) -> None:
         with self._monitor.grace_period():
@@ -152,20 +153,16 @@ class SegmentSaver(Saver):
         self._segment_windows = max(steps // self._stride_steps, 1)
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "replay saver")
         self._is_save_wanted = self._has_failed = False
-        self._start(lambda: None)
         return NativeServer(endpoint, [queue], [windows]), self._log.folder
 
-    def _start(self, work: Callable[[], None]) -> None:
-        self._job, self._is_reported = self._thread.submit(work), False
-
     def _finish_job(self) -> None:
-        if not self._is_reported:
-            self._is_reported = True
-            try:
-                self._job.result()
-            except OSError as error:
-                self._has_failed = True  # so that it tries again only with the next checkpoint
-                self._warn(error)
+        job, self._job = self._job, None
+        try:
+            if job:
+                job.result()
+        except OSError as error:
+            self._has_failed = True  # so that it tries again only with the next checkpoint
+            self._warn(error)
 
     def _write_backlog(self) -> None:
         for _ in range((self._windows.inserts - self._next_key) // self._segment_windows):
