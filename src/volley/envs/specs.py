@@ -153,6 +153,15 @@ def from_json(data: Mapping[str, Any]) -> Nest:
     return ArraySpec(**{"largest_bound": _UNSTATED_LARGEST_BOUND, **data})
 
 
+def layouts_to_json(specs: Nest) -> dict[str, Any]:
+    """Gives each path's shape and dtype, which is all that `check_paths` compares."""
+    return {path: [spec.shape, spec.dtype.name] for path, spec in by_path(specs).items()}
+
+
+def layouts_from_json(data: Mapping[str, Any]) -> dict[str, ArraySpec]:
+    return {path: ArraySpec(*layout) for path, layout in data.items()}
+
+
 def _bound_to_json(bound: np.ndarray) -> Any:
     # JSON has no infinity. NumPy reads "inf" back by itself.
     plain = bound.astype(object)

@@ -16,7 +16,6 @@ import numpy as np
 from volley.common import files, run_files
 from volley.common.errors import InputError
 from volley.envs import specs
-from volley.envs.specs import ArraySpec
 from volley.rl.storage import archives
 from volley.rl.storage.archives import DamagedError, Header
 from volley.rl.tables.packing import PackedWindows, WindowPacker, check_priorities
@@ -86,10 +85,7 @@ class SegmentLog:
         """Writes a segment from `PackedWindows.to_parts`, and gives its number."""
         self._last_number += 1
         path = self.folder / run_files.replay_segment(self._last_number)
-        signature = {
-            name: [spec.shape, spec.dtype.name]
-            for name, spec in specs.by_path(table.signature).items()
-        }
+        signature = specs.layouts_to_json(table.signature)
         arrays = (np.frombuffer(part, np.uint8) for part in parts)
         header = self._header(path, generation) | {"signature": signature}
         archives.write(path, header, dict(zip(_PARTS, arrays, strict=True)))
@@ -168,7 +164,7 @@ def _named(folder: Path) -> dict[int, Path]:
 
 
 def _check_signature(path: Path, header: Header, table: TableSpec) -> None:
-    stored = {name: ArraySpec(*layout) for name, layout in header["signature"].items()}
+    stored = specs.layouts_from_json(header["signature"])
     try:
         specs.check_paths(specs.by_path(table.signature), stored, f"{path} holds other windows")
     except specs.SpecMismatchError as error:

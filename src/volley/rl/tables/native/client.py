@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import zmq
 
-from volley.envs.specs import ArraySpec, Nest
+from volley.envs.specs import ArraySpec, Nest, layouts_from_json
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed import sockets
 from volley.rl.distributed.endpoint import Endpoint
@@ -70,7 +70,7 @@ class NativeClient(TableClient):
         scheme = "ipc" if self._endpoint.socket_path else "tcp"
         self._socket.connect(f"{scheme}://{self._endpoint.address}")
         return {
-            name: {path: ArraySpec(*layout) for path, layout in signature.items()}
+            name: layouts_from_json(signature)
             for name, signature in self._ask({"kind": "describe"})[0]["signatures"].items()
         }
 

@@ -189,13 +189,7 @@ class NativeServer(TableServer):
         return self._writers[client]
 
     def _signatures(self) -> Header:
-        return {
-            name: {
-                path: [spec.shape, spec.dtype.name]
-                for path, spec in specs.by_path(table.signature).items()
-            }
-            for name, table in self._specs.items()
-        }
+        return {name: specs.layouts_to_json(table.signature) for name, table in self._specs.items()}
 
     def _send(self, client: bytes, header: Header, parts: Sequence[Bytes] = ()) -> None:
         """Never blocks: ZeroMQ drops what a client that is gone or frozen cannot take."""
