@@ -44,6 +44,69 @@ def test_every_spelling_gives_games_by_seeds_by_variants(tmp_path):
         assert configs(read(tmp_path, content)) == runs
 
 
+def test_lists_make_a_grid_whose_names_outlast_a_respelling(tmp_path):
+    text = """\
+envs: [pong]
+settings: {agent: {learning_rate: [1e-3, 1e-4], epochs: [2, 4]}}
+variants:
+  a: {}
+  b: {agent.learning_rate: 0.5, frames: [1M]}
+"""
+    runs = configs(read(tmp_path, text))
+    assert {path[:-12]: (c.agent.epochs, c.agent.learning_rate) for path, c in runs.items()} == {
+        "a-epochs=2-learning_rate=0.001": (2, 1e-3),
+        "a-epochs=2-learning_rate=0.0001": (2, 1e-4),
+        "a-epochs=4-learning_rate=0.001": (4, 1e-3),
+        "a-epochs=4-learning_rate=0.0001": (4, 1e-4),
+        "b-epochs=2-frames=1000000": (2, 0.5),
+        "b-epochs=4-frames=1000000": (4, 0.5),
+    }
+    edited = text.replace("learning_rate: [1e-3, 1e-4], epochs: [2, 4]", "epochs: [4, 2.0], X")
+    edited = edited.replace("X", "learning_rate: [0.001, 1.0E-4]").replace("1M", "1e6")
+    for content in [edited, *respellings(text)]:
+        assert configs(read(tmp_path, content)) == runs
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("env.wrappers: [m:A, m:B]", {"default": {"env.wrappers": ["m:A", "m:B"]}}),
+        (
+            "env.wrappers: [[], [m:A, m:B]]",
+            {
+                "env.wrappers=none": {"env.wrappers": []},
+                "env.wrappers=m:A+m:B": {"env.wrappers": ["m:A", "m:B"]},
+            },
+        ),
+        (
+            "env: {kwargs: {g: [5, 9]}}",
+            {"env.kwargs.g=5": {"env.kwargs.g": "5"}, "env.kwargs.g=9": {"env.kwargs.g": "9"}},
+        ),
+        (
+            "env.kwargs.desc: [[SF, FG]]",
+            {"env.kwargs.desc=SF+FG": {"env.kwargs.desc": ["SF", "FG"]}},
+        ),
+        (
+            "agent: [pqn, {name: ppo, clip: 1}]",
+            {
+                "agent=pqn": {"agent": "pqn"},
+                "agent=clip=1+name=ppo": {"agent.name": "ppo", "agent.clip": "1"},
+            },
+        ),
+    ],
+)
+def test_a_value_of_a_grid_may_be_a_list_or_a_mapping(tmp_path, setting, expected):
+    sweep = read(tmp_path, f"envs: pong\nsettings:\n  {setting}")
+    assert {run.variant: layers[1] for run, layers in sweep.layers.items()} == expected
+
+
+def test_long_values_get_folders_that_can_be_made(tmp_path):
+    sweep = read(tmp_path, f"envs: pong\nsettings: {{init_from: [{'é' * 200}a, {'é' * 200}b]}}")
+    for run in sweep.layers:
+        (tmp_path / run.path).mkdir(parents=True)
+    assert len(list(tmp_path.glob("*/pong"))) == 2
+
+
 def test_the_suites_and_the_example():
     assert [len(set(games) & set(GAMES)) for games in SUITES.values()] == [5, 26, 57]
     assert len(configs(sweep_file.read(Path(__file__).parents[3] / "examples/study.yaml"))) == 12
@@ -62,7 +125,13 @@ def test_the_suites_and_the_example():
         ("envs: pong\nvariants: [a, b]", "variants takes `key: value`"),
         ("envs: pong\nvariants: {a: ppo}", "the variant a takes `key: value`"),
         ("envs: pong\nvariants: {a: {seed: 3}}", "for `envs` and `seeds` to say"),
-        ("envs: pong\nsettings: {agent.clip: [1, 2]}", "Make a variant for each"),
+        ("envs: pong\nsettings: {agent.clip: [0.1, 1e-1]}", "agent.clip lists 0.1 twice"),
+        ("envs: pong\nsettings: {agent.clip: []}", "agent.clip has an empty list"),
+        ("envs: pong\nsettings: {seed: [1, 2]}", "for `envs` and `seeds` to say"),
+        ("envs: pong\nsettings: {agent: [{clip: 1, clip: 2}]}", "agent.clip is given twice"),
+        ("envs: pong\nsettings: {agent: [{clip: 1}], agent.clip: 2}", "agent.clip is given twice"),
+        ("envs: pong\nvariants: {a: {frames: [1]}, a frames=1: {}}", "would be named a frames=1"),
+        (f"envs: pong\nsettings: { {k: [*range(10)] for k in 'abcdefghi'} }", "1,000,000,000 runs"),
         ("envs: pong\nvariants: {a/b: {}, a-b: {}}", "would share a-b/pong/seed-1"),
         ("envs: pong\nvariants: {plugins: {}}", "cannot name a variant"),
         ("envs: atari57\nseeds: 200", "11,400 runs"),

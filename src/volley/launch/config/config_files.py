@@ -39,7 +39,7 @@ def read_paths(path: Path) -> dict[tuple[str, ...], Any]:
     """Gives each value by the keys that lead to it, for a file whose keys may hold dots."""
     try:
         with path.open("rb") as file:
-            return dict(_flatten(_parse(file.read(MAX_BYTES + 1))))
+            return dict(flatten(_parse(file.read(MAX_BYTES + 1))))
     except OSError as error:
         problem = error.strerror
     except RecursionError:
@@ -99,7 +99,7 @@ def _parse(data: bytes) -> Any:
     return documents[0] if documents else {}
 
 
-def _flatten(mapping: Any, parents: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+def flatten(mapping: Any, parents: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     if not isinstance(mapping, dict):
         raise InputError("expected settings as `key: value` lines")
     if len(parents) >= MAX_DEPTH:
@@ -109,6 +109,6 @@ def _flatten(mapping: Any, parents: tuple[str, ...] = ()) -> Iterator[tuple[tupl
         if value is _REPEATED:
             raise InputError(f"{'.'.join(path)} is given twice")
         if isinstance(value, dict) and value:
-            yield from _flatten(value, path)
+            yield from flatten(value, path)
         else:  # `{}` is a heading with nothing under it
             yield path, "" if value == {} else value

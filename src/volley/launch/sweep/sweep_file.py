@@ -15,6 +15,8 @@ from volley.envs.suites import SUITES
 from volley.launch.config import config_files
 from volley.launch.rundir import sweep_folder
 from volley.launch.rundir.sweep_folder import PlannedRun
+from volley.launch.sweep import grid
+from volley.launch.sweep.grid import Layer
 
 MAX_RUNS = 10_000
 
@@ -34,7 +36,7 @@ class Options:
 
 class Sweep(NamedTuple):
     options: Options
-    layers: Mapping[PlannedRun, Sequence[Mapping[str, Any]]]  # every run's settings
+    layers: Mapping[PlannedRun, Sequence[Layer]]  # every run's settings
 
 
 def read(path: Path) -> Sweep:
@@ -66,7 +68,13 @@ def _build(values: Mapping[tuple[str, ...], Any]) -> Sweep:
             own[key] = value
     options = settings.build_nested(Options, own)
     seeds = _seeds(options.seeds, is_list=isinstance(own.get("seeds", []), list))
-    return Sweep(options, _layers(_envs(options.envs), seeds, shared, variants or {"default": {}}))
+    envs = _envs(options.envs)
+    for name in variants:
+        if not (0 < len(name) <= 60 and name.isprintable()) or name in sweep_folder.OWN_NAMES:
+            raise InputError(f"{name[:70]!r} cannot name a variant, which also names its folder")
+    variants = variants or {"": {}}
+    _check_count(len(envs) * len(seeds) * sum(grid.size(shared, v) for v in variants.values()))
+    return Sweep(options, plan(envs, seeds, _expanded(shared, variants)))
 
 
 def _enter(layer: dict[str, Any], path: Sequence[str], value: Any, where: str) -> None:
@@ -77,8 +85,6 @@ def _enter(layer: dict[str, Any], path: Sequence[str], value: Any, where: str) -
         raise InputError(f"{where} gives {key}, which is for `envs` and `seeds` to say")
     if key in layer:
         raise InputError(f"{where} gives {key} twice")
-    if isinstance(value, list):
-        raise InputError(f"in {where}, {key} takes one value. Make a variant for each")
     if key:
         layer[key] = value
 
@@ -110,17 +116,25 @@ def _seeds(texts: Sequence[str], is_list: bool) -> Sequence[int]:
     return seeds
 
 
-def _layers(
-    envs: Mapping[str, str],
-    seeds: Sequence[int],
-    shared: Mapping[str, Any],
-    variants: Mapping[str, Mapping[str, Any]],
-) -> dict[PlannedRun, list[Mapping[str, Any]]]:
-    if (count := len(envs) * len(seeds) * len(variants)) > MAX_RUNS:
-        raise InputError(f"it makes {count:,} runs, and a sweep may have {MAX_RUNS:,}")
-    for name in variants:
-        if not (0 < len(name) <= 60 and name.isprintable()) or name in sweep_folder.OWN_NAMES:
-            raise InputError(f"{name[:70]!r} cannot name a variant, which also names its folder")
+def _check_count(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise InputError(f"it makes {runs:,} runs, and a sweep may have {MAX_RUNS:,}")
+
+
+def _expanded(shared: Layer, variants: Mapping[str, Layer]) -> dict[str, list[Layer]]:
+    expanded: dict[str, list[Layer]] = {}
+    for stem, own in variants.items():
+        for name, layers in grid.expand(stem, shared, own):
+            if name in expanded:
+                raise InputError(f"two variants would be named {name}")
+            expanded[name] = layers
+    return expanded
+
+
+def plan(
+    envs: Mapping[str, str], seeds: Sequence[int], variants: Mapping[str, Sequence[Layer]]
+) -> dict[PlannedRun, list[Layer]]:
+    """Gives the layers of each run. `envs` has each environment's spelling by its name."""
     by_path: dict[str, PlannedRun] = {}
     # Seed by seed, so that the first results already cover the whole table.
     for seed, env, variant in itertools.product(seeds, envs, variants):
@@ -130,6 +144,6 @@ def _layers(
                 f"{other.variant} on {other.env} and {variant} on {env} would share {run.path}"
             )
     return {
-        run: [{"env": envs[run.env], "seed": run.seed}, shared, variants[run.variant]]
+        run: [{"env": envs[run.env], "seed": run.seed}, *variants[run.variant]]
         for run in by_path.values()
     }

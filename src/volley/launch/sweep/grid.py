@@ -1,0 +1,93 @@
+"""A list of values in a sweep file makes a variant of each, and several lists a grid."""
+
+import contextlib
+import hashlib
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from volley.common.errors import InputError
+from volley.common.settings import LARGEST, parse_number
+from volley.launch.config import config_files
+
+Layer = Mapping[str, Any]
+
+# One value of these is a list, so it takes a list of lists to make a grid.
+_LIST_SETTINGS = ("env.wrappers",)
+_MAX_NAME_BYTES = 160  # a variant's name is also its folder's
+
+
+def is_axis(key: str, value: Any) -> bool:
+    if not isinstance(value, list):
+        return False
+    return key not in _LIST_SETTINGS or any(isinstance(each, list) for each in value)
+
+
+def choices(key: str, values: Sequence[Any]) -> dict[str, Layer]:
+    """Gives the settings that each value stands for, by its label. A mapping gives several."""
+    if not values:
+        raise InputError(f"{key} has an empty list. For that as its one value, write [[]]")
+    layers: dict[str, Layer] = {}
+    for value in values:
+        paths = config_files.flatten({key: value})
+        layer = {".".join(path): each for path, each in paths}
+        if (label := _label(value)) in layers:
+            raise InputError(f"{key} lists {label} twice")
+        layers[label] = layer
+    return layers
+
+
+def size(shared: Layer, own: Layer) -> int:
+    return math.prod(len(v) for key, v in {**shared, **own}.items() if is_axis(key, v))
+
+
+def expand(name: str, shared: Layer, own: Layer) -> Iterator[tuple[str, list[Layer]]]:
+    """Yields the name and the layers of each combination of a variant's lists.
+
+    A name does not depend on the order of the keys, or on how a number is spelled, so that an
+    edited file finds its runs again.
+    """
+    # A variant's own value takes the place of a list that the others share.
+    layers = [{k: v for k, v in shared.items() if not (k in own and is_axis(k, v))}, own]
+    given = {**shared, **own}
+    axes = {key: choices(key, given[key]) for key in sorted(given) if is_axis(key, given[key])}
+    for labels in itertools.product(*axes.values()):
+        chosen = dict(zip(axes, labels, strict=True))
+        words = [f"{key.removeprefix('agent.')}={label}" for key, label in chosen.items()]
+        values = {key: axes[key][label] for key, label in chosen.items()}
+        full_name = " ".join(filter(None, [name, *words])) or "default"
+        yield _shortened(full_name) if axes else full_name, [_filled(v, values) for v in layers]
+
+
+def _filled(layer: Layer, values: Mapping[str, Layer]) -> Layer:
+    filled: dict[str, Any] = {}
+    for key, value in layer.items():
+        for name, each in (values[key] if is_axis(key, value) else {key: value}).items():
+            if name in filled:
+                raise InputError(f"{name} is given twice")
+            filled[name] = each
+    return filled
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, dict):
+        return "+".join(f"{key}={_label(value[key])}" for key in sorted(value)) or "none"
+    if isinstance(value, list):
+        return "+".join(map(_label, value)) or "none"
+    text = str(value).strip()
+    with contextlib.suppress(InputError):
+        return repr(parse_number("", text, float, -LARGEST)).removesuffix(".0")
+    if text.lower() in ("", "~", "null", "none"):
+        return "none"
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def _shortened(name: str) -> str:
+    data = name.encode(errors="replace")
+    if len(data) <= _MAX_NAME_BYTES:
+        return name
+    start = data[: _MAX_NAME_BYTES - 9].decode(errors="ignore")
+    return f"{start} {hashlib.sha256(data).hexdigest()[:8]}"
