@@ -21,9 +21,9 @@ from volley.launch.config.older_configs import ADDED_SETTINGS
 from volley.launch.config.resolve import resolve, resolve_resume
 from volley.launch.policy.evaluate import evaluate
 from volley.launch.report import study, variants
-from volley.launch.report.scoring import Rule
 from volley.launch.rundir import stored_runs
 from volley.launch.rundir.run_directory import RunDirectory, strip_header
+from volley.launch.rundir.scoring import Rule
 from volley.launch.sweep import checks, setups, sweep_file
 from volley.rl.core import variables
 from volley.rl.storage import checkpoints

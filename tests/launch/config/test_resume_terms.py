@@ -13,9 +13,9 @@ from volley.common.errors import InputError
 from volley.launch.config.configure import configure
 from volley.launch.config.resolve import resolve
 from volley.launch.report import study, variants
-from volley.launch.report.scoring import Rule
 from volley.launch.rundir import stored_runs
 from volley.launch.rundir.run_directory import RunDirectory
+from volley.launch.rundir.scoring import Rule
 from volley.launch.sweep import checks, sweep_file
 from volley.rl.storage import checkpoints
 from volley.rl.storage.counters import Counters

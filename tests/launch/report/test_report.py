@@ -9,17 +9,18 @@ import pytest
 
 from tests.support.made_up_runs import STORED, make_run, write_games
 from volley.common.errors import InputError
-from volley.launch.report import comparison, overlays, study, tables, writing
-from volley.launch.report.scoring import Rule
+from volley.launch.report import overlays, results, study, tables, writing
+from volley.launch.report.folder import replace_report
 from volley.launch.rundir import sweep_folder
+from volley.launch.rundir.scoring import Rule
 
 
 def load(*folders, references=(), pools=True, **rule):
     return study.load(list(map(str, folders)), Rule(**rule), list(references), pools)
 
 
-def texts(found):
-    return writing.text_files(found, comparison.compare(found), svgs={})
+def texts(found, metrics=None):
+    return writing.text_files(results.compute(found, metrics), svgs={})
 
 
 def column(text, name):
@@ -64,6 +65,72 @@ def test_a_sweep_gives_the_numbers_worked_out_by_hand(tmp_path):
     assert "| qbert | 550.0 ± 70.7 (2) | missing (0 of 2) |" in files["tables.md"]
     assert "leave out qbert" in files["tables.md"]
     assert r"pong & $-$11.9 $\pm$ 12.5 (2) & 14.6 $\pm$ 0.0 (2) \\" in files["tables.tex"]
+
+
+def make_runs(folder, finals):
+    planned = []
+    for (variant, env), scores in finals.items():
+        for seed, score in enumerate(scores, 1):
+            planned.append(sweep_folder.plan(variant, env, seed))
+            make_run(folder / planned[-1].path, [score] * 20, env, seed=seed)
+    sweep_folder.write(folder, planned)
+    return folder
+
+
+CARTPOLE = {("old", "CartPole-v1"): [100, 300], ("new", "CartPole-v1"): [300, 500]}
+ACROBOT = {("old", "Acrobot-v1"): [-500, -400], ("new", "Acrobot-v1"): [-100, -100]}
+
+
+def test_one_environment_off_atari_has_intervals_in_its_own_units(tmp_path):
+    files = texts(load(make_runs(tmp_path, CARTPOLE)))
+    assert r"| new | 400 \[300, 500\] | 400 \[300, 500\] | 2 |" in files["tables.md"]
+    assert files["improvement.csv"].splitlines()[1] == "new,old,0.875,0.5,1"
+    assert set(column(files["aggregates.csv"], "scale")) == {"raw"}
+    shares = column(files["profiles.csv"], "share_above")
+    assert (shares[0], shares[-1]) == ("1", "0")
+    assert "human" not in files["report.html"].lower()
+
+
+def test_several_environments_off_atari_weigh_the_same(tmp_path):
+    files = texts(load(make_runs(tmp_path, CARTPOLE | ACROBOT)))
+    # Normalised, old has 0, 0.5, 0 and 0.25, and new has 0.5, 1, 1 and 1.
+    values = list(map(float, column(files["aggregates.csv"], "value")))
+    assert values == pytest.approx([0.1875, 0.125, 0.1875, 0.875, 1, 0.875])
+    assert column(files["improvement.csv"], "probability") == ["0.9375"]
+    assert "0 is the lowest run of this report" in files["tables.md"]
+
+
+def test_beside_atari_another_environment_has_statistics_of_its_own(tmp_path):
+    pong = {("old", "pong"): [14.6, 14.6], ("new", "pong"): [-20.7, -20.7]}
+    files = texts(load(make_runs(tmp_path, CARTPOLE | pong)))
+    assert column(files["improvement.csv"], "probability") == ["0"]
+    assert files["environments.csv"].splitlines()[1:] == [
+        "CartPole-v1,old,2,200,100,300,,,,",
+        "CartPole-v1,new,2,400,300,500,old,0.875,0.5,1",
+    ]
+    assert "Intervals by environment" in files["report.html"]
+
+
+def test_any_logged_metric_is_plotted(tmp_path):
+    sweep, out = make_runs(tmp_path / "runs", CARTPOLE), tmp_path / "report"
+    for seed in (1, 2):
+        lines = [{"frames": n, "wall_seconds": n, "my/<b>": n * seed, "loss": 0} for n in (1, 2, 3)]
+        lines[-1]["my/<b>"] = float("nan")
+        text = "".join(f"{json.dumps(line)}\n" for line in lines) + '{"frames": 4, "wall'
+        (sweep / f"new/CartPole-v1/seed-{seed}/metrics.jsonl").write_text(text)
+    writing.write(load(sweep), out, "my/*")
+    _, first, *_, last = (out / "metrics.csv").read_text().splitlines()
+    assert (first, last) == (
+        "my/<b>,new,CartPole-v1,1,1.5,1,2,2",
+        "my/<b>,new,CartPole-v1,2,3,2,4,2",
+    )
+    assert "<h2>my/&lt;b&gt;</h2>" in (out / "report.html").read_text()
+    assert {path.suffix for path in out.glob("metric_my*")} == {".png", ".pdf"}
+
+    with pytest.raises(InputError, match="Did you mean 'loss'"):
+        texts(load(sweep), "los")
+    replace_report(out, {})
+    assert [path.name for path in out.iterdir()] == [".report.json"]
 
 
 def test_which_score_counts(tmp_path):

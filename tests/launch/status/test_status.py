@@ -16,8 +16,8 @@ from tests.support.made_up_runs import STORED, make_run
 from tests.support.runs import is_gone, sets, wait_for
 from volley.common.errors import InputError
 from volley.launch.report import study
-from volley.launch.report.scoring import Rule
 from volley.launch.rundir import stored_runs, sweep_folder
+from volley.launch.rundir.scoring import Rule
 from volley.launch.status import bottleneck
 from volley.launch.status import text as status_text
 from volley.launch.status.overview import status as print_status

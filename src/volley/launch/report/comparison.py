@@ -1,4 +1,4 @@
-"""A study's results: mean curves, scores by environment, and statistics over games."""
+"""A study's results: mean curves, scores by environment, and statistics over them."""
 
 import functools
 import itertools
@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from volley.envs.scores import baselines, human_normalized
+from volley.envs.scores import baselines
 from volley.launch.report import estimates
 from volley.launch.report.estimates import Estimate
 from volley.launch.report.study import Entry, Study
+from volley.launch.rundir.scale import human_scale, scale_for
 
-AGGREGATES = {
+_AGGREGATES = {
     "Median": estimates.median,
     "Interquartile mean": estimates.interquartile_mean,
     "Mean": estimates.mean,
 }
-
 _CURVE_POINTS = 200
 _THRESHOLDS = 101
 _MAX_VARIANTS_FOR_ALL_PAIRS = 5
@@ -41,15 +41,33 @@ class Cell(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """Human-normalised statistics over the games on which every variant has a score."""
+    """Statistics over the environments on which every variant has a score."""
 
-    games: list[str]
+    scale: str
+    tasks: list[str]
     left_out: list[str]
-    run_counts: dict[str, list[int]]  # by variant, for each game
+    run_counts: dict[str, list[int]]  # by variant, for each environment
     aggregates: dict[str, dict[str, Estimate]]  # by variant, then by statistic
     thresholds: np.ndarray
     profiles: dict[str, Estimate]
     improvements: dict[tuple[str, str], Estimate]
+
+    @property
+    def noun(self) -> str:
+        return "game" if self.scale == "human-normalised" else "environment"
+
+    @property
+    def statistics(self) -> list[str]:
+        return list(next(iter(self.aggregates.values())))
+
+
+class EnvResult(NamedTuple):
+    task: str
+    variant: str
+    runs: int
+    mean: Estimate
+    rival: str  # the first variant that has a score
+    improvement: Estimate | None  # over that one
 
 
 def mean_curve(entries: Sequence[Entry], axis: str) -> MeanCurve | None:
@@ -75,28 +93,33 @@ def cell(entries: Sequence[Entry], variant: str) -> Cell:
 
 
 def compare(study: Study) -> Comparison | None:
-    normalized: dict[str, dict[str, np.ndarray]] = {}
-    for (variant, _), pool in study.scored_by_variant_and_task.items():
-        if (game := pool[0].run.env) in baselines():
-            values = np.array([human_normalized(game, entry.outcome.score) for entry in pool])
-            # Sorted, so that the order in which runs are named does not move an interval.
-            normalized.setdefault(variant, {})[game] = np.sort(values)
-    tried = sorted({entry.run.env for entry in study.entries} & baselines().keys())
-    games = [game for game in tried if all(game in each for each in normalized.values())]
-    if not (study.pools and normalized and games):
+    """Pools the standard Atari games if any has a score, and otherwise all environments."""
+    has_games = any(entry.run.env in baselines() for entry in study.scored)
+    tasks = {entries[0].run.env: task for task, entries in study.tasks.items()}
+    tried = [env for env in tasks if env in baselines() or not has_games]
+    raw = {v: {env: _scores(study, v, tasks[env]) for env in tried} for v in study.variants}
+    raw = {variant: each for variant, each in raw.items() if any(each.values())}
+    envs = [env for env in tried if all(each[env] for each in raw.values())]
+    if not (study.pools and raw and envs and (has_games or len(study.scored) > 1)):
         return None
-    scores = {v: [normalized[v][game] for game in games] for v in study.variants if v in normalized}
-    thresholds = _thresholds(np.concatenate([game for each in scores.values() for game in each]))
+    pooled = {env: [score for each in raw.values() for score in each[env]] for env in envs}
+    scale = human_scale() if has_games else scale_for(pooled)
+    scores = {v: [scale.apply(env, np.array(each[env])) for env in envs] for v, each in raw.items()}
+    everything = np.concatenate([env for each in scores.values() for env in each])
+    thresholds = _thresholds(everything, has_games)
     profile = functools.partial(estimates.profile, thresholds=thresholds)
+    # The median is over environments, so that of one would only repeat its mean.
+    statistics = {n: how for n, how in _AGGREGATES.items() if (n, scale.name) != ("Median", "raw")}
     pairs = list(itertools.combinations(scores, 2))
     if len(scores) > _MAX_VARIANTS_FOR_ALL_PAIRS:
         pairs = pairs[: len(scores) - 1]  # each against the first
     return Comparison(
-        games=games,
-        left_out=[game for game in tried if game not in games],
-        run_counts={variant: [len(game) for game in each] for variant, each in scores.items()},
+        scale=scale.name,
+        tasks=[tasks[env] for env in envs],
+        left_out=[tasks[env] for env in tried if env not in envs],
+        run_counts={variant: [len(env) for env in each] for variant, each in scores.items()},
         aggregates={
-            variant: {name: estimates.bootstrap(how, each) for name, how in AGGREGATES.items()}
+            variant: {name: estimates.bootstrap(how, each) for name, how in statistics.items()}
             for variant, each in scores.items()
         },
         thresholds=thresholds,
@@ -108,8 +131,32 @@ def compare(study: Study) -> Comparison | None:
     )
 
 
-def _thresholds(scores: np.ndarray) -> np.ndarray:
+def by_environment(study: Study) -> list[EnvResult]:
+    """Gives the statistics of each environment that has no human score, in its own units."""
+    if not study.pools or len(study.tasks) == 1:
+        return []
+    results = []
+    for task in (t for t, entries in study.tasks.items() if entries[0].run.env not in baselines()):
+        scores = {v: [np.array(each)] for v in study.variants if (each := _scores(study, v, task))}
+        rival = next(iter(scores), "")
+        for variant, own in scores.items():
+            mean, chance = estimates.bootstrap(estimates.mean, own), None
+            if variant != rival:
+                chance = estimates.bootstrap(estimates.improvement, own, scores[rival])
+            results.append(EnvResult(task, variant, len(own[0]), mean, rival, chance))
+    return results
+
+
+def _scores(study: Study, variant: str, task: str) -> list[float]:
+    """Sorts them, so that the order in which runs are named does not move an interval."""
+    pool = study.scored_by_variant_and_task.get((variant, task), [])
+    return sorted(entry.outcome.score or 0.0 for entry in pool)
+
+
+def _thresholds(scores: np.ndarray, is_human_normalized: bool) -> np.ndarray:
     """Spans the scores, but stops short of the few games that reach hundreds of times human."""
-    low, high = min(scores.min(), 0), min(scores.max(), max(np.quantile(scores, 0.75), 8))
+    low, high = scores.min(), scores.max()
+    if is_human_normalized:
+        low, high = min(low, 0), min(high, max(np.quantile(scores, 0.75), 8))
     margin = 0.04 * (high - low) or 0.04
     return np.linspace(low - margin, high + margin, _THRESHOLDS)

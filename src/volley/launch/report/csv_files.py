@@ -8,14 +8,16 @@ import numpy as np
 
 from volley.envs.scores import human_normalized
 from volley.launch.report.comparison import Comparison, cell, mean_curve
+from volley.launch.report.results import Results
 from volley.launch.report.study import Study
 from volley.launch.report.variants import budget_frames
 
 Rows = Iterator[Sequence[object]]
 
 
-def render(study: Study, comparison: Comparison | None) -> dict[str, str]:
+def render(results: Results) -> dict[str, str]:
     """Gives each file's text by its name."""
+    study, comparison = results.study, results.comparison
     rows = {"runs.csv": _runs(study), "curves.csv": _curves(study)}
     if study.pools:
         rows["scores.csv"] = _scores(study)
@@ -23,6 +25,10 @@ def render(study: Study, comparison: Comparison | None) -> dict[str, str]:
         rows |= {"aggregates.csv": _aggregates(comparison), "profiles.csv": _profiles(comparison)}
         if comparison.improvements:
             rows["improvement.csv"] = _improvements(comparison)
+    if results.by_environment:
+        rows["environments.csv"] = _environments(results)
+    if results.metrics:
+        rows["metrics.csv"] = _metrics(results)
     texts = {}
     for name, each in rows.items():
         text = io.StringIO()
@@ -75,12 +81,29 @@ def _curves(study: Study) -> Rows:
                 yield variant, run.env, protocol, *point, len(pool)
 
 
+def _metrics(results: Results) -> Rows:
+    yield "metric", "variant", "env", "frames", "value", "value_min", "value_max", "runs"
+    for name, study in results.metrics.values():
+        for (variant, _), pool in study.scored_by_variant_and_task.items():
+            for point in zip(*mean_curve(pool, "frames") or [], strict=True):
+                yield name, variant, pool[0].run.env, *point, len(pool)
+
+
+def _environments(results: Results) -> Rows:
+    yield (
+        *("env", "variant", "runs", "mean", "low", "high"),
+        *("rival", "probability", "probability_low", "probability_high"),
+    )
+    for task, variant, runs, mean, rival, chance in results.by_environment:
+        yield task, variant, runs, *mean, *((rival, *chance) if chance else [None] * 4)
+
+
 def _aggregates(comparison: Comparison) -> Rows:
-    yield "variant", "statistic", "value", "low", "high", "games", "runs"
+    yield "variant", "statistic", "value", "low", "high", "games", "runs", "scale"
     for variant, statistics in comparison.aggregates.items():
-        sizes = len(comparison.games), sum(comparison.run_counts[variant])
+        sizes = len(comparison.tasks), sum(comparison.run_counts[variant])
         for name, estimate in statistics.items():
-            yield variant, name.lower().replace(" ", "_"), *estimate, *sizes
+            yield variant, name.lower().replace(" ", "_"), *estimate, *sizes, comparison.scale
 
 
 def _profiles(comparison: Comparison) -> Rows:

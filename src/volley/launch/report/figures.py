@@ -15,8 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from volley.launch.report.comparison import AGGREGATES, Comparison, mean_curve
+from volley.launch.report.comparison import Comparison, mean_curve
 from volley.launch.report.estimates import Estimate
+from volley.launch.report.results import Results
 from volley.launch.report.study import Entry, Study, grouped
 
 _GREY = "#555c66"
@@ -52,15 +53,17 @@ _REFERENCE_MARKERS = [
 _WIDTH_INCHES = 10
 
 
-def render(
-    study: Study, comparison: Comparison | None
-) -> tuple[dict[str, bytes], dict[str, bytes]]:
+def render(results: Results) -> tuple[dict[str, bytes], dict[str, bytes]]:
     """Gives the PNG and PDF files by their names, and each figure's SVG for the page."""
+    study, comparison = results.study, results.comparison
+    colour, label = _colours(study), f"{study.rule.scores} score"
     with matplotlib.style.context(["default", _STYLE]):
         drawn = {
-            "curves_frames": _curves(study, "frames"),
-            "curves_time": _curves(study, "wall_seconds"),
+            "curves_frames": _curves(study, "frames", label, colour),
+            "curves_time": _curves(study, "wall_seconds", label, colour),
         }
+        for stem, metric in results.metrics.items():
+            drawn[stem] = _curves(metric.study, "frames", metric.name, colour)
         if comparison:
             drawn["aggregates"] = _aggregates(study, comparison)
             drawn["profiles"] = _profiles(study, comparison)
@@ -88,9 +91,9 @@ def _colours(study: Study) -> dict[str, str]:
     return dict(zip(study.variants, _COLOURS, strict=False))
 
 
-def _curves(study: Study, axis: str) -> Figure:
+def _curves(study: Study, axis: str, y_label: str, colour: Mapping[str, str]) -> Figure:
     """Draws a panel for each environment, against `frames` or `wall_seconds`."""
-    tasks, colour = study.tasks, _colours(study)
+    tasks = study.tasks
     columns = len(tasks) if len(tasks) <= 3 else 2 if len(tasks) == 4 else 3 + (len(tasks) > 9)
     rows = math.ceil(len(tasks) / columns)
     legend = {variant: Line2D([], [], color=colour[variant], lw=2) for variant in study.variants}
@@ -112,7 +115,7 @@ def _curves(study: Study, axis: str) -> Figure:
             panel.set(xticks=[], yticks=[])
         panel.set_xlim(left=0)
         if index % columns == 0:
-            panel.set_ylabel(f"{study.rule.scores} score")
+            panel.set_ylabel(y_label)
     _add_legend(figure, legend, rows * (3.6, 3.0, 2.6, 2.1)[columns - 1])
     return figure
 
@@ -120,12 +123,12 @@ def _curves(study: Study, axis: str) -> Figure:
 def _aggregates(study: Study, comparison: Comparison) -> Figure:
     names, colour = list(comparison.aggregates), _colours(study)
     figure = Figure(figsize=(_WIDTH_INCHES, 0.9 + _row_inches(names) * len(names)))
-    panels = figure.subplots(1, len(AGGREGATES), sharey=True, squeeze=False)[0]
-    for panel, statistic in zip(panels, AGGREGATES, strict=True):
+    panels = figure.subplots(1, len(comparison.statistics), sharey=True, squeeze=False)[0]
+    for panel, statistic in zip(panels, comparison.statistics, strict=True):
         estimates = [comparison.aggregates[name][statistic] for name in names]
         _draw_intervals(panel, names, estimates, [colour[name] for name in names])
         panel.set_title(statistic)
-    panels[1].set_xlabel(f"human-normalised {study.rule.name}")
+    figure.supxlabel(f"{comparison.scale} {study.rule.name}", fontsize="medium")
     return figure
 
 
@@ -143,7 +146,7 @@ def _improvements(study: Study, comparison: Comparison) -> Figure:
 def _profiles(study: Study, comparison: Comparison) -> Figure:
     figure, colour, legend = Figure(), _colours(study), {}
     panel = figure.add_subplot(ylim=(-0.02, 1.02), ylabel="share of runs above τ")
-    panel.set_xlabel(f"human-normalised {study.rule.name} τ")
+    panel.set_xlabel(f"{comparison.scale} {study.rule.name} τ")
     thresholds = comparison.thresholds
     for name, (shares, low, high) in comparison.profiles.items():
         (legend[name],) = panel.step(thresholds, shares, where="post", color=colour[name])

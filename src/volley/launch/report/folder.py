@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 
 from volley.common import files
@@ -13,8 +13,8 @@ FORMAT = 1
 PAGE = "report.html"
 
 _CHECKSUMS = ".report.json"
-# Every file that a report can have, with its first bytes.
-_FILES = {
+# Every file that a report of 0.2.0 can have, with its first bytes.
+_OLDER_FILES = {
     PAGE: b"",
     "tables.md": b"A run's score is its ",
     "tables.tex": rb"% \usepackage{booktabs}",
@@ -63,21 +63,27 @@ def replace_report(folder: Path, contents: Mapping[str, bytes]) -> None:
 
 def _earlier_report(folder: Path) -> dict[str, bytes]:
     """Gives those of its files that are unchanged."""
-    held = {name: (folder / name).read_bytes() for name in _FILES if (folder / name).is_file()}
     path = folder / _CHECKSUMS
     if not path.exists():  # 0.2.0 wrote no checksums
+        held = _read(folder, _OLDER_FILES)
         page = held.get(PAGE, b"")
         return {name: data for name, data in held.items() if _belongs_to(page, name, data)}
     with parsing(path):
         stored = json.loads(path.read_bytes())
         check_format(path, stored["format"], FORMAT)
         written = set(map(tuple, stored["sha256"]))
+        held = _read(folder, {name for name, _ in written})
     return {name: data for name, data in held.items() if (name, _checksum(data)) in written}
+
+
+def _read(folder: Path, names: Container[str]) -> dict[str, bytes]:
+    paths = (path for path in folder.iterdir() if path.name in names and path.is_file())
+    return {path.name: path.read_bytes() for path in paths}
 
 
 def _belongs_to(page: bytes, name: str, data: bytes) -> bool:
     heading = _HEADINGS.get(Path(name).stem, b"")
-    return _GENERATOR_TAG in page and heading in page and data.startswith(_FILES[name])
+    return _GENERATOR_TAG in page and heading in page and data.startswith(_OLDER_FILES[name])
 
 
 def _write_checksums(folder: Path, *reports: Mapping[str, bytes]) -> None:

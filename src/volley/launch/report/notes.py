@@ -4,12 +4,13 @@ import collections
 from collections.abc import Iterator
 
 from volley.common import run_files
-from volley.envs.scores import SCORE_WINDOW_GAMES, baselines
+from volley.envs.scores import SCORE_WINDOW_GAMES
 from volley.launch.report.comparison import Comparison
-from volley.launch.report.scoring import short_count
+from volley.launch.report.results import Results
 from volley.launch.report.study import Study, family, grouped, started_by_family
 from volley.launch.report.tables import count
 from volley.launch.report.variants import budget_frames
+from volley.launch.rundir.scoring import short_count
 
 _MAX_NAMES_IN_TITLE = 4
 _FEW_RUNS = 5
@@ -41,12 +42,13 @@ def conditions(study: Study) -> str:
     return " ".join(sentences)
 
 
-def caveats(study: Study, comparison: Comparison | None) -> Iterator[str]:
+def caveats(results: Results) -> Iterator[str]:
+    study, comparison = results.study, results.comparison
     yield from _about_runs(study)
     if comparison:
         yield from _about_comparison(study, comparison)
-    elif study.pools and any(entry.run.env in baselines() for entry in study.scored):
-        yield "No game has a score from every variant, so there are no statistics over games."
+    elif study.pools and len(study.scored) > 1:
+        yield "No environment has a score from every variant, so no statistic pools them."
     drawn = [each for task in study.tasks for each in study.references_for(task)]
     if drawn:
         sources = ", ".join(dict.fromkeys(each.source for each in drawn))
@@ -93,16 +95,18 @@ def _about_runs(study: Study) -> Iterator[str]:
 
 
 def _about_comparison(study: Study, comparison: Comparison) -> Iterator[str]:
+    noun = comparison.noun
     if comparison.left_out:
-        games = ", ".join(comparison.left_out)
-        yield f"The statistics over games leave out {games}, where some variant has no score."
+        tasks = ", ".join(comparison.left_out)
+        yield f"The statistics over {noun}s leave out {tasks}, where some variant has no score."
     if absent := [variant for variant in study.variants if variant not in comparison.aggregates]:
-        yield f"Without a score on any standard game, and so left out: {', '.join(absent)}."
+        where = " on any standard game" if noun == "game" else ""
+        yield f"Without a score{where}, and so left out: {', '.join(absent)}."
     counts = [runs for each in comparison.run_counts.values() for runs in each]
     if any(max(each) == 1 for each in comparison.run_counts.values()):
-        yield "A variant with one run of each game gets no interval."
+        yield f"A variant with one run of each {noun} gets no interval."
     if min(counts) < _FEW_RUNS and max(counts) > 1:
         yield (
-            f"Some games have under {_FEW_RUNS} runs of a variant. From so few, bootstrap "
+            f"Some {noun}s have under {_FEW_RUNS} runs of a variant. From so few, bootstrap "
             "intervals come out too narrow."
         )

@@ -11,8 +11,8 @@ from volley.common.errors import InputError
 from volley.envs.config import GAMES, AtariConfig, EnvConfig
 from volley.launch.report import variants
 from volley.launch.report.overlays import Reference
-from volley.launch.report.scoring import Outcome, Rule, outcome_of, short_count
 from volley.launch.rundir import stored_runs
+from volley.launch.rundir.scoring import Outcome, Rule, outcome_of, short_count
 from volley.launch.rundir.stored_runs import StoredRun
 
 Item = TypeVar("Item")

@@ -2,12 +2,14 @@
 
 import datetime
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from volley.launch.report import variants
-from volley.launch.report.comparison import AGGREGATES, Cell, Comparison, cell
+from volley.launch.report.comparison import Cell, Comparison, EnvResult, cell
 from volley.launch.report.estimates import Estimate
-from volley.launch.report.study import Entry, Study, started_by_family
+from volley.launch.report.results import Results
+from volley.launch.report.study import Entry, Study, grouped, started_by_family
 from volley.launch.system.display import format_score
 
 _INTERVALS = "Brackets hold 95% stratified bootstrap intervals."
@@ -22,13 +24,16 @@ class Table(NamedTuple):
     text_columns: int = 1  # the rest are numbers
 
 
-def results(study: Study, comparison: Comparison | None) -> dict[str, Table]:
+def render(results: Results) -> dict[str, Table]:
     """Gives the tables that this study has, each under the name of its CSV file and figure."""
+    study, comparison = results.study, results.comparison
     tables = {"scores": _scores(study)} if study.pools else {}
     if comparison:
         tables["aggregates"] = _aggregates(comparison)
         if comparison.improvements:
             tables["improvement"] = _improvements(comparison)
+    if results.by_environment:
+        tables["environments"] = _environments(results.by_environment)
     return tables | {"runs": _runs(study)}
 
 
@@ -47,24 +52,56 @@ def _scores(study: Study) -> Table:
 
 def _aggregates(comparison: Comparison) -> Table:
     values = [abs(e.value) for each in comparison.aggregates.values() for e in each.values()]
-    decimals = min(max(2 - math.floor(math.log10(max(values) or 1)), 2), 4)
+    decimals = _decimals(values) if comparison.scale == "raw" else min(max(_decimals(values), 2), 4)
     rows = [
         [
             variant,
-            *(_estimate(each[name], decimals) for name in AGGREGATES),
+            *(_estimate(each[name], decimals) for name in comparison.statistics),
             str(sum(comparison.run_counts[variant])),
         ]
         for variant, each in comparison.aggregates.items()
     ]
-    games = count(len(comparison.games), "game")
-    caption = f"Over {games}; 0 is random play and 1 is human. {_INTERVALS}"
-    return Table("Human-normalised scores", caption, ["Variant", *AGGREGATES, "Runs"], rows)
+    over = f"Over {count(len(comparison.tasks), comparison.noun)}"
+    title, caption = {
+        "raw": ("Scores with intervals", f"On {comparison.tasks[0]}, in its own units."),
+        "human-normalised": (
+            "Human-normalised scores",
+            f"{over}; 0 is random play and 1 is human.",
+        ),
+        "min-max normalised": (
+            "Min-max normalised scores",
+            f"{over}; in each, 0 is the lowest run of this report and 1 the highest.",
+        ),
+    }[comparison.scale]
+    headings = ["Variant", *comparison.statistics, "Runs"]
+    return Table(title, f"{caption} {_INTERVALS}", headings, rows)
+
+
+def _environments(results: Sequence[EnvResult]) -> Table:
+    rows = []
+    for task, own in grouped(results, lambda each: each.task).items():
+        decimals = _decimals([abs(each.mean.value) for each in own])
+        for _, variant, runs, mean, _, chance in own:
+            versus = _estimate(chance, 2) if chance else ""
+            rows.append([task, variant, _estimate(mean, decimals), versus, str(runs)])
+    caption = (
+        "The mean score in each environment's own units, and the chance that a run beats one of "
+        f"the first variant there. {_INTERVALS}"
+    )
+    headings = ["Environment", "Variant", "Mean", "P(> first)", "Runs"]
+    return Table("Intervals by environment", caption, headings, rows, 2)
+
+
+def _decimals(sizes: Sequence[float]) -> int:
+    """Gives as many as the largest needs for three significant digits."""
+    return max(2 - math.floor(math.log10(max(sizes) or 1)), 0)
 
 
 def _improvements(comparison: Comparison) -> Table:
     rows = [[*pair, _estimate(each, 2)] for pair, each in comparison.improvements.items()]
+    where = comparison.tasks[0] if comparison.scale == "raw" else f"a random {comparison.noun}"
     caption = (
-        "The chance that a run of X beats a run of Y on a random game, by however little. "
+        f"The chance that a run of X beats a run of Y on {where}, by however little. "
         f"A tie counts half. {_INTERVALS}"
     )
     return Table("Probability of improvement", caption, ["X", "Y", "P(X > Y)"], rows, 2)

@@ -9,7 +9,7 @@ from volley.common import plugins, run_files
 from volley.common.errors import InputError
 from volley.envs.config import GAMES
 from volley.launch.config.older_configs import ADDED_SETTINGS
-from volley.launch.report.scoring import short_count
+from volley.launch.rundir.scoring import short_count
 from volley.launch.rundir.stored_runs import StoredRun
 
 Settings = Mapping[str, Any]

@@ -9,8 +9,8 @@ from pathlib import Path
 import jinja2
 
 from volley.launch.report import csv_files, estimates, figures, notes, tables
-from volley.launch.report.comparison import Comparison, compare
 from volley.launch.report.folder import PAGE, replace_report
+from volley.launch.report.results import Results, compute
 from volley.launch.report.study import Study
 
 _LATEX_ESCAPES = str.maketrans(
@@ -30,20 +30,18 @@ _LATEX_ESCAPES = str.maketrans(
 )
 
 
-def write(study: Study, folder: Path) -> None:
+def write(study: Study, folder: Path, wanted_metrics: str | None = None) -> None:
     """Writes the report into `folder`, where it replaces an earlier report and nothing else."""
-    comparison = compare(study)
-    images, svgs = figures.render(study, comparison)
-    texts = text_files(study, comparison, svgs)
+    results = compute(study, wanted_metrics)
+    images, svgs = figures.render(results)
+    texts = text_files(results, svgs)
     contents = {name: text.encode(errors="replace") for name, text in texts.items()}
     replace_report(folder, contents | images)
-    print(notes.conditions(study), *notes.caveats(study, comparison), sep="\n")
+    print(notes.conditions(study), *notes.caveats(results), sep="\n")
     print(f"Wrote {folder / PAGE}, with tables and figures beside it.")
 
 
-def text_files(
-    study: Study, comparison: Comparison | None, svgs: Mapping[str, bytes]
-) -> dict[str, str]:
+def text_files(results: Results, svgs: Mapping[str, bytes]) -> dict[str, str]:
     """Gives the HTML, Markdown, LaTeX and CSV files by name. The page embeds `svgs`."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
@@ -54,16 +52,15 @@ def text_files(
         keep_trailing_newline=True,
     )
     templates.filters |= {"markdown": _markdown, "latex": _latex, "latex_number": _latex_number}
-    results = tables.results(study, comparison)
+    study, shown = results.study, tables.render(results)
     lists_runs = study.rule.goal is not None or not study.pools
     context = {
-        "study": study,
-        "comparison": comparison,
+        **results._asdict(),
         "title": notes.title(study),
         "conditions": notes.conditions(study),
-        "caveats": list(notes.caveats(study, comparison)),
-        "tables": results,
-        "paper_tables": [table for name, table in results.items() if name != "runs" or lists_runs],
+        "caveats": list(notes.caveats(results)),
+        "tables": shown,
+        "paper_tables": [table for name, table in shown.items() if name != "runs" or lists_runs],
         "settings_tables": tables.settings(study) if study.pools else [],
         "svgs": {name: base64.b64encode(svg).decode() for name, svg in svgs.items()},
         "resamples": estimates.RESAMPLES,
@@ -71,7 +68,7 @@ def text_files(
     }
     names = (PAGE, "tables.md", "tables.tex")
     rendered = {name: templates.get_template(f"{name}.jinja").render(context) for name in names}
-    return rendered | csv_files.render(study, comparison)
+    return rendered | csv_files.render(results)
 
 
 def _markdown(text: str) -> str:

@@ -14,6 +14,7 @@ COMMAND = flags.Command(
         "frames=N": "cut every run here, to compare different budgets or unfinished runs",
         "window_frames=N": "average the games of this many frames, not the last 20 games",
         "goal=X": "also give the frames and time in which each run reached this score",
+        "metrics=NAMES": "also plot these logged metrics, such as loss,entropy or 'time_share/*'",
         "published=NAMES": "overlay published curves: all, or parts of names, such as rainbow,c51",
         "overlay=FILE": "overlay a CSV with the columns variant, env, frames and score",
         "curves_only": "draw each run by itself and pool nothing, so that any runs may mix",
@@ -26,7 +27,7 @@ COMMAND = flags.Command(
 def run(parsed: flags.Parsed) -> None:
     extras.require("report", "volley report")
     from volley.launch.report import overlays, study, writing
-    from volley.launch.report.scoring import Rule
+    from volley.launch.rundir.scoring import Rule
 
     names = ("scores", "pick", "frames", "window_frames", "goal")
     rule = settings.build(Rule, {n: parsed[n] for n in names if parsed[n] is not None}, "--")
@@ -36,4 +37,4 @@ def run(parsed: flags.Parsed) -> None:
     if parsed["overlay"]:
         references += overlays.read(files.typed_path(parsed["overlay"]))
     found = study.load(parsed["operand"], rule, references, pools=not parsed["curves_only"])
-    writing.write(found, files.typed_path(parsed["out"] or "report"))
+    writing.write(found, files.typed_path(parsed["out"] or "report"), parsed["metrics"])

@@ -88,7 +88,7 @@ def outcome_of(run: StoredRun, rule: Rule) -> Outcome:
     else:
         curve = _evaluation_means(games)
         is_full = np.ones(len(curve.scores), bool)
-    outcome = Outcome(state.name, frames, _downsample(curve), bool(metrics.get("score_rollovers")))
+    outcome = Outcome(state.name, frames, downsample(curve), bool(metrics.get("score_rollovers")))
     if rule.goal is not None and (reached := is_full & (curve.scores >= rule.goal)).any():
         outcome.goal_frames = int(curve.frames[reached][0])
         outcome.goal_seconds = float(curve.wall_seconds[reached][0])
@@ -131,7 +131,7 @@ def _candidates(
 
 
 def _running_means(games: Curve, window_frames: int | None) -> tuple[Curve, np.ndarray]:
-    """Also grid the points whose window is full, so that a few lucky games count for nothing."""
+    """Also marks the points whose window is full, so that a few lucky games count for nothing."""
     ends = np.arange(1, len(games.scores) + 1)
     if window_frames:
         starts = np.searchsorted(games.frames, games.frames - window_frames, side="right")
@@ -148,7 +148,7 @@ def _evaluation_means(games: Curve) -> Curve:
     return Curve(frames, games.wall_seconds[first], means)
 
 
-def _downsample(curve: Curve) -> Curve:
+def downsample(curve: Curve) -> Curve:
     if len(curve.frames) <= _MAX_POINTS:
         return curve
     grid = np.linspace(curve.frames[0], curve.frames[-1], _MAX_POINTS)
