@@ -1,4 +1,4 @@
-"""All that a user's own agent, loss or network may import. This module imports TensorFlow."""
+"""All that a user's own agent, loss, network or hook may import. This module imports TensorFlow."""
 
 from volley.agents.base.configs import ReplayConfig, UnrollConfig
 from volley.agents.base.network_agent import Loss, NetworkAgent
@@ -9,11 +9,13 @@ from volley.agents.pqn import Pqn
 from volley.agents.r2d2 import R2d2
 from volley.agents.sac import Sac
 from volley.common.settings import setting
+from volley.envs.games import Game
 from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Agent, UpdateContext
 from volley.rl.core.batch import Batch, leap, transitions, without_last_row
 from volley.rl.distributed.replicas import mean_share
+from volley.rl.learning.hooks import EvaluationResult, Hook, Run
 from volley.rl.losses.returns import lambda_returns
 from volley.rl.networks.base import Network
 from volley.rl.networks.distributions import Categorical, Gaussian
@@ -26,7 +28,10 @@ __all__ = [
     "Categorical",
     "Dense",
     "Dqn",
+    "EvaluationResult",
+    "Game",
     "Gaussian",
+    "Hook",
     "Impala",
     "Loss",
     "Network",
@@ -36,6 +41,7 @@ __all__ = [
     "R2d2",
     "Rainbow",
     "ReplayConfig",
+    "Run",
     "Sac",
     "Step",
     "UnrollConfig",

@@ -1,6 +1,8 @@
 """Typed settings: dataclass fields with ranges, read from text as people type it."""
 
+import contextlib
 import dataclasses
+import json
 import math
 import re
 import types
@@ -14,6 +16,7 @@ from volley.common.errors import InputError, unknown
 Section = TypeVar("Section")
 
 LARGEST = 2**63 - 1
+LIST_SETTINGS = ("hooks",)  # of a run. All others take one value
 
 _NUMBER = re.compile(
     r"([+-]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?) ?([kmb]?)", re.IGNORECASE | re.ASCII
@@ -99,6 +102,8 @@ def parse(section: type, name: str, value: Any, prefix: str = "") -> Any:
     if name not in fields:
         raise unknown("setting", key, [prefix + known for known in fields])
     kind = typing.get_type_hints(section)[name]
+    if kind == tuple[str, ...]:
+        return parse_list(key, value)
     text = str(value).strip()
     if typing.get_origin(kind) in (typing.Union, types.UnionType):
         kinds = set(typing.get_args(kind)) - {type(None)}
@@ -119,6 +124,16 @@ def parse(section: type, name: str, value: Any, prefix: str = "") -> Any:
     if kind is str:
         return text
     return parse_number(key, text, kind, *fields[name].metadata.get("range", (-LARGEST, LARGEST)))
+
+
+def parse_list(key: str, value: Any) -> tuple[str, ...]:
+    """Reads a list, or text such as `a,b`, `[a, b]` or `["a", "b"]`."""
+    if not isinstance(value, list | tuple):
+        text = _text(key, value).strip()
+        value = [] if text.lower() in _NONE else text.removeprefix("[").removesuffix("]").split(",")
+        with contextlib.suppress(ValueError, RecursionError):
+            value = json.loads(text) if text.startswith("[") else value
+    return tuple(filter(None, (_text(f"an entry of {key}", entry).strip() for entry in value)))
 
 
 def parse_number(key: str, text: str, kind: type, low: float, high: float = LARGEST) -> Any:

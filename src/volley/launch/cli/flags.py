@@ -30,9 +30,11 @@ RUN = {
     "dataset=PATH": "learn from recorded games: a file, a folder, - or host:port",
     "init_from=RUN": "start from what another run has learned",
     "stop_at_score=X": "stop once the last 20 games average this",
+    "hooks=NAMES": "your own code to call during training, as file.py:class, with commas between",
 }
-# Flags that are settings of the same name.
-_SETTINGS = "agent env protocol preset actors launcher frames seed dataset init_from stop_at_score"
+# Most flags are settings of the same name.
+_SETTINGS = [form.partition("=")[0] for form in (*RECIPE, *RUN, "launcher")]
+_NOT_SETTINGS = ("config", "set", "run_dir")
 # Checked here too, so that a slip is refused before the seconds that TensorFlow takes to import.
 _NUMBERS: dict[str, tuple[type, float]] = {
     "frames": (int, 1),
@@ -97,7 +99,8 @@ class Command:
 
 def layers(parsed: Parsed) -> list[dict[str, Any]]:
     """Gives the settings of `--config`, then those of the other flags."""
-    given = {name: parsed[name] for name in _SETTINGS.split() if parsed.get(name) is not None}
+    names = [name for name in _SETTINGS if name not in _NOT_SETTINGS]
+    given = {name: parsed[name] for name in names if parsed.get(name) is not None}
     for assignment in parsed["set"]:
         key, has_value, value = assignment.partition("=")
         if not has_value:

@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 
 from volley.common.errors import InputError
+from volley.common.settings import LIST_SETTINGS
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 8
@@ -29,7 +30,7 @@ def read(path: Path, allows_lists: bool = False) -> dict[str, Any]:
         key = ".".join(keys)
         if key in values:
             raise InputError(f"{path}: {key} is given twice")
-        if isinstance(value, list) and not allows_lists:
+        if isinstance(value, list) and not (allows_lists or key in LIST_SETTINGS):
             raise InputError(f"{path}: {key} takes one value, not a list")
         values[key] = value
     return values

@@ -24,6 +24,7 @@ ADDED_SETTINGS: Mapping[str, Any] = {
     "agent.motion_forecast_decay": 0.85,
     "agent.average_updates": 1,
     **_SINCE_0_2_0,
+    "hooks": (),
     "tables.engine": "native",  # either engine goes on from the other's saves
     "launcher.trusted_network": False,  # only the user can declare that
 }

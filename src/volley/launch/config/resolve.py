@@ -27,10 +27,11 @@ _DEFAULTS = {"agent.name": "ppo", "env.name": "pong", "preset": "fast"}
 # These choose the defaults of all the others.
 _SELECTORS = (*_DEFAULTS, "env.protocol")
 RECIPE_SECTIONS = ("agent.", "env.")
-# Budget, stop score, placement, logging and where the data lies.
+# Budget, stop score, hooks, placement, logging and where the data lies.
 _FREE_ON_RESUME = (
     "frames",
     "stop_at_score",
+    "hooks",
     "learner.count",
     "learner.device",
     "learner.device_count",
@@ -141,6 +142,8 @@ def _normalize(layer: Layer) -> dict[str, Any]:
         if key in values:
             name = str(values[key]).strip()
             values[key] = plugins.anchor(name) if plugins.is_plugin(name) else name.lower()
+    if "hooks" in values:
+        values["hooks"] = tuple(map(plugins.anchor, settings.parse_list("hooks", values["hooks"])))
     if "env.name" in values:
         values["env.name"], protocol = identify(str(values["env.name"]))
         if protocol:

@@ -85,8 +85,11 @@ class RunConfig:
     frames: int = setting(2_000_000, 1, 10**13 - 1)
     stop_at_score: float | None = None
     init_from: str | None = None
+    hooks: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if len(set(self.hooks)) < len(self.hooks):
+            raise InputError(f"hooks gives {max(self.hooks, key=self.hooks.count)} twice")
         slots = self.agent.experience.slots
         if self.actors.count and self.actors.count > slots:
             raise InputError(

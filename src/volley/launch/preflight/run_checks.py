@@ -20,7 +20,7 @@ from volley.rl.core import variables
 from volley.rl.core.agent import Agent
 from volley.rl.core.experience import Windows
 from volley.rl.distributed.devices import check_gpus_suffice, choose_device
-from volley.rl.learning import dry_run
+from volley.rl.learning import dry_run, hooks
 from volley.rl.storage import checkpoints
 
 _PLUGIN_SETTINGS = ("agent.name", "agent.network")
@@ -122,6 +122,8 @@ def _check_devices(config: RunConfig, is_one_host: bool) -> None:
 
 
 def check_env_and_agent(config: RunConfig, resumed: Path | None, is_one_host: bool) -> Findings:
+    for reference in config.hooks:
+        hooks.hook_class(reference)
     spec = probe_spec(config.env)
     config.agent.check(spec)
     memory_budget.check_rounds(config, spec)

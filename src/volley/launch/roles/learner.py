@@ -23,6 +23,7 @@ from volley.rl.distributed import devices
 from volley.rl.distributed.collective import Collective
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.learning.chief import Chief
+from volley.rl.learning.hooks import Hooks
 from volley.rl.learning.learner import Learner
 from volley.rl.learning.trainers import make_trainer
 from volley.rl.replay.buffer import ReplayBuffer
@@ -73,6 +74,7 @@ def _lead(
                 learner,
                 control,
                 storage,
+                Hooks(config.hooks, storage, agent),
                 channel,
                 job.generation,
                 budget_frames=config.frames,

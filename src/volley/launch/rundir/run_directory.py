@@ -20,6 +20,7 @@ from typing import Any
 
 from volley.common import buckets, files, run_files
 from volley.common.errors import InputError, check_format, parsing
+from volley.common.settings import LIST_SETTINGS
 from volley.launch.system.display import say
 from volley.rl.storage import checkpoints, records, saved_replay, starts
 
@@ -69,7 +70,8 @@ class RunDirectory:
             raise InputError(f"{self.path / run_files.CONFIG} was not written by Volley")
         stored = flatten(document)
         with parsing(self.path / run_files.CONFIG):
-            check_fields(stored, dict.fromkeys(stored, str | _NUMBER | _ABSENT))
+            types = dict.fromkeys(stored, str | _NUMBER | _ABSENT)
+            check_fields(stored, types | dict.fromkeys(LIST_SETTINGS, tuple | str | _ABSENT))
         return stored
 
     def require_config(self) -> dict[str, Any]:
@@ -213,14 +215,14 @@ def config_document(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flatten(document: Mapping[str, Any]) -> dict[str, Any]:
-    """Turns the sections of a config into dotted keys."""
+    """Turns the sections of a config into dotted keys, and its lists into tuples."""
     values: dict[str, Any] = {}
     for name, value in document.items():
         if isinstance(value, dict):
             values |= {f"{name}.{key}": each for key, each in value.items()}
         else:
             values[name] = value
-    return values
+    return values | {k: tuple(values[k]) for k in LIST_SETTINGS if isinstance(values.get(k), list)}
 
 
 def strip_header(stored: Mapping[str, Any]) -> dict[str, Any]:

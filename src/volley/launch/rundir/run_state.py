@@ -57,6 +57,8 @@ def _state_of(run: StoredRun) -> State:
         return State("finished", "it used its budget")
     if summary and summary.get("dataset_ended"):
         return State("finished", "its dataset ended")
+    if summary and summary.get("stopped_by_hook"):
+        return State("finished", f"it was stopped by the hook {summary['stopped_by_hook']}")
     if summary and _has_reached(summary, run.settings.get("stop_at_score")):
         return State("finished", "it reached its stop score")
     if heartbeat_at:

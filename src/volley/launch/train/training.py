@@ -111,8 +111,7 @@ def _supervise(
             coordinator = _open_coordinator(setup, cluster, key, sources, launch_id)
             stack.enter_context(coordinator)
         stack.enter_context(directory.locked(setup.stored))
-        if not setup.stored:
-            plugin_copies.keep(directory.path, sources)
+        plugin_copies.keep(directory.path, sources)
         directory.write_config(dataclasses.asdict(config))
         say(_describe_plan(config, placement, directory))
         for notice in _notices(setup, spec):
@@ -232,6 +231,8 @@ def _describe_end(
         return f"Stopped and saved: {figures}. Resume with --run_dir={directory.path}"
     if summary.get("dataset_ended"):
         return f"The dataset has ended: {figures}."
+    if summary.get("stopped_by_hook"):
+        return f"Stopped by the hook {summary['stopped_by_hook']}. It is saved: {figures}."
     if summary["frames"] < config.frames:
         return f"Reached the stop score: {figures}. To go on, pass --stop_at_score=none"
     return f"Finished: {figures}."

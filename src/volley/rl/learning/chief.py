@@ -2,13 +2,15 @@
 
 import contextlib
 import dataclasses
+import statistics
 import time
 from typing import Any
 
 from volley.common.errors import RunError
-from volley.common.run_files import BEST, BEST_TRAINING
+from volley.common.run_files import BEST, BEST_TRAINING, PLUGINS
 from volley.rl.core.finite import NotFiniteError
 from volley.rl.core.monitor import Monitor, Stopped, Stopwatch
+from volley.rl.learning.hooks import EvaluationResult, Hooks
 from volley.rl.learning.learner import Command, Learner
 from volley.rl.storage.counters import passes_mark
 from volley.rl.storage.run_storage import RunStorage
@@ -22,6 +24,7 @@ class Chief:
     learner: Learner
     control: ControlServer
     storage: RunStorage
+    hooks: Hooks
     monitor: Monitor
     generation: int
     budget_frames: int
@@ -38,7 +41,8 @@ class Chief:
     def is_finished(self) -> bool:
         counters = self.storage.counters
         is_over = counters.frames >= self.budget_frames or self.storage.has_dataset_ended
-        return is_over or counters.reached(self.stop_at_score)
+        is_ended_by_hook = bool(self.hooks.stop_reason or self.hooks.failure)
+        return is_over or is_ended_by_hook or counters.reached(self.stop_at_score)
 
     def run(self) -> None:
         """Trains until it is finished or `Stopped`."""
@@ -50,6 +54,8 @@ class Chief:
                 f"Without an evaluator, {BEST} stays the weights that evaluated best so far. "
                 f"{BEST_TRAINING} goes by the training score."
             )
+        for hook in [] if self.evaluate_every_frames else self.hooks.overriding("on_evaluation"):
+            self.monitor.say(f"Warning: without evaluator.every_frames, {hook} gets no evaluation.")
         with contextlib.suppress(Stopped):
             while not self.is_finished:
                 self._learn()
@@ -65,6 +71,12 @@ class Chief:
         self.control.publish_stop()
         summary = self.storage.close()
         self.learner.save_at_end(self.is_finished)
+        if self.hooks.failure:
+            raise RunError(
+                f"{self.hooks.failure}\nThe run is saved at {summary['frames']:,} frames. To go "
+                f"on, mend the hook's copy in {self.storage.directory / PLUGINS}, or pass "
+                "--hooks=none"
+            )
         return summary
 
     def _learn(self) -> None:
@@ -75,18 +87,23 @@ class Chief:
             self.learner.await_unrolls()
         with self._stopwatch.timing("training"):
             try:
-                batch = self.learner.train(progress, self.storage.count_update)
+                batch = self.learner.train(progress, self._count_update)
             except NotFiniteError as error:
                 path = self.storage.save_non_finite_batch(error.batch)
                 raise RunError(
                     f"{error}. The batch is in {path}, and the last good checkpoint stays"
                 ) from error
-        self.storage.count_batch(batch)
+        for ending in self.storage.count_batch(batch):
+            self.hooks.call("on_episode_end", ending.game)
         lag_batches = self._version - float(batch.origin.weights_version.mean())
         self.storage.note({"policy_lag_batches": lag_batches})
         self._version += 1
         with self._stopwatch.timing("publishing"):
             self._publish()
+
+    def _count_update(self, metrics: dict[str, float]) -> None:
+        self.storage.count_update(metrics)
+        self.hooks.call("on_update", metrics)
 
     def _publish(self) -> None:
         self.control.publish(
@@ -96,7 +113,7 @@ class Chief:
     @property
     def _is_evaluation_due(self) -> bool:
         storage = self.storage
-        return passes_mark(
+        return not self.hooks.failure and passes_mark(
             storage.evaluated_frames, storage.counters.frames, self.evaluate_every_frames
         )
 
@@ -114,11 +131,17 @@ class Chief:
             self.storage.note(report["time_shares"], prefix="time_share/actor/")
         for evaluation in self.control.take_evaluations() if self.evaluate_every_frames else []:
             if evaluation.version.generation == self.generation:
+                frames, games = evaluation.version.frames, evaluation.games
+                score = statistics.fmean(game.score for game in games)
+                # First, so that no checkpoint holds these games without the hooks' answer to them.
+                with self.monitor.grace_period():
+                    self.hooks.call("on_evaluation", EvaluationResult(frames, score, games))
                 self.storage.record_evaluation(evaluation)
 
     def _log_and_save(self) -> None:
         self._read_reports()
-        if self._stopwatch.lap_seconds >= self.log_seconds:
+        # The last line waits for the last evaluation.
+        if self._stopwatch.lap_seconds >= self.log_seconds and not self.is_finished:
             self.learner.broadcast(Command(counts_tables=True))
             self._log()
         if self.storage.is_save_due:

@@ -7,9 +7,9 @@ only if its name and its header say so. No other is resumed from, pruned or over
 import collections
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class Checkpoint:
     policy: dict[str, np.ndarray]
     state: dict[str, np.ndarray]
     evaluation_score: float | None = None  # only for weights that the evaluator played
+    hook_states: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class Header(NamedTuple):
@@ -62,6 +63,7 @@ def write(path: Path, checkpoint: Checkpoint, run_id: str | None = None) -> None
         "tally": dataclasses.asdict(checkpoint.counters),
         "record_lengths": checkpoint.record_lengths,
         "evaluation_score": checkpoint.evaluation_score,
+        "hook_states": checkpoint.hook_states,
     }
     arrays = {
         **{f"policy/{name}": array for name, array in checkpoint.policy.items()},
@@ -78,7 +80,12 @@ def read(path: Path) -> Checkpoint:
         return {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
 
     return Checkpoint(
-        counters, record_lengths, under("policy/"), under("state/"), header.get("evaluation_score")
+        counters,
+        record_lengths,
+        under("policy/"),
+        under("state/"),
+        header.get("evaluation_score"),
+        header.get("hook_states", {}),
     )
 
 
@@ -183,7 +190,7 @@ class CheckpointManager:
     def is_milestone(self, frames: int) -> bool:
         return passes_mark(self.saved_frames, frames, self._config.milestone_frames)
 
-    def save(self, checkpoint: Checkpoint) -> None:
+    def save(self, checkpoint: Checkpoint) -> Path:
         frames = checkpoint.counters.frames
         path = self._write(run_files.checkpoint(frames), checkpoint)
         self._kept = [*(each for each in self._kept if each != path), path]
@@ -195,6 +202,7 @@ class CheckpointManager:
             self._write(BEST if self.best_evaluation_score is None else BEST_TRAINING, checkpoint)
             self._best_rank = _rank(checkpoint.counters)
         self.saved_frames = frames
+        return path
 
     def is_best_evaluation(self, score: float) -> bool:
         best = self.best_evaluation_score

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import statistics
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,19 @@ from volley.rl.tables.control import Evaluation
 from volley.rl.tables.unrolls import Unroll
 
 
+class SaveListener:
+    """Adds to checkpoints and the summary, and hears of saves. This base class does nothing."""
+
+    def hook_states(self) -> Mapping[str, Any]:
+        return {}
+
+    def on_save(self, path: Path) -> None:
+        pass
+
+    def summary(self) -> Mapping[str, Any]:
+        return {}
+
+
 class RunStorage:
     """Creating one restores the agent and the records to the newest checkpoint, if any."""
 
@@ -38,13 +52,15 @@ class RunStorage:
     ) -> None:
         self._is_offline = is_offline
         self._exhausted_slots: set[int] = set()
-        self._directory = directory
+        self.directory = directory
+        self.listener = SaveListener()
         self._agent = agent
         self._config = config
         self._monitor = monitor
         resumed = checkpoints.read_newest(directory, monitor.say)
         self.is_resumed = self._is_saved = resumed is not None
         self.counters = resumed.counters if resumed else Counters()
+        self.resumed_hook_states = resumed.hook_states if resumed else {}
         if resumed:
             variables.write(agent.published_variables, resumed.policy)
             variables.write(agent.state, resumed.state)
@@ -69,8 +85,8 @@ class RunStorage:
         self._is_saved = False
         self.note(metrics)
 
-    def count_batch(self, batch: Unroll) -> None:
-        """Counts a batch that the learner has trained on."""
+    def count_batch(self, batch: Unroll) -> list[Ending]:
+        """Counts a batch that the learner has trained on, and gives the games that ended in it."""
         counters, now = self.counters, time.monotonic()
         frames_before = counters.frames
         endings = counters.count(batch, self._agent.spec.frames_per_step, self._is_offline)
@@ -85,6 +101,7 @@ class RunStorage:
         self._counted_at = now
         self._is_saved = False
         self._records.add_games(run_files.EPISODES, endings, counters.wall_seconds)
+        return endings
 
     @property
     def has_dataset_ended(self) -> bool:
@@ -150,7 +167,9 @@ class RunStorage:
                 if not np.isfinite(array).all():
                     raise RunError(f"{name} is not finite; the last good checkpoint stays")
             counters = dataclasses.replace(self.counters)
-            self._manager.save(Checkpoint(counters, self._records.sync(), policy, state))
+            lengths, hook_states = self._records.sync(), self.listener.hook_states()
+            checkpoint = Checkpoint(counters, lengths, policy, state, hook_states=hook_states)
+            self.listener.on_save(self._manager.save(checkpoint))
         self._saved_at, self._is_saved = time.monotonic(), True
 
     def close(self) -> dict[str, Any]:
@@ -160,11 +179,12 @@ class RunStorage:
         weights_sha256 = variables.sha256(variables.read(self._agent.published_variables))
         summary = self._totals() | {"weights_sha256": weights_sha256}
         summary |= {"dataset_ended": True} if self.has_dataset_ended else {}
-        files.write_json(self._directory / run_files.SUMMARY, summary)
+        summary |= self.listener.summary()
+        files.write_json(self.directory / run_files.SUMMARY, summary)
         return summary
 
     def save_non_finite_batch(self, batch: Nest) -> Path:
-        path = self._directory / run_files.NON_FINITE_BATCH
+        path = self.directory / run_files.NON_FINITE_BATCH
         with files.replacing(path) as file:
             np.savez(file, **by_path(batch))
         return path
