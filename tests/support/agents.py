@@ -18,7 +18,7 @@ from volley.rl.core.agent import Compute, UpdateContext
 from volley.rl.core.batch import Batch
 from volley.rl.core.monitor import Monitor
 from volley.rl.storage import checkpoints
-from volley.rl.tables.unrolls import Origin, pack, stack, unpack
+from volley.rl.tables.unrolls import Origin, pack, time_major, unpack
 
 # With these, `prepare` leaves the encoder as it is.
 NO_INPUT_STATISTICS = {"agent__centre_images": False, "agent__normalize_observations": False}
@@ -48,7 +48,7 @@ def play_unrolls(config, agent, length=None):
         for _ in range(2):
             timesteps = [worker.step() for _ in range(length or config.agent.unroll_steps)]
         timesteps.append(worker.peek())
-    return stack(pack(timesteps, [Origin(0, 0, slot, 0, 0) for slot in slots], agent.spec))
+    return time_major(pack(timesteps, [Origin(0, 0, slot, 0, 0) for slot in slots], agent.spec))
 
 
 def play_batch(config, agent):

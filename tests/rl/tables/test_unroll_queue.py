@@ -1,9 +1,9 @@
 from volley.rl.tables.unroll_queue import Batcher
-from volley.rl.tables.unrolls import Origin, Unroll
+from volley.rl.tables.unrolls import Origin
 
 
 def add(batcher, round_, slot, mark):
-    batcher.add(Unroll(Origin(0, round_, slot, 0, 0), mark, (), (), ()))
+    batcher.add(Origin(0, round_, slot, 0, 0), mark)
 
 
 def test_lockstep_orders_a_round_by_slot_and_drops_repeats():
@@ -13,7 +13,7 @@ def test_lockstep_orders_a_round_by_slot_and_drops_repeats():
     add(batcher, 0, 1, "repeat")
     assert batcher.missing == 1
     add(batcher, 0, 0, "first")
-    assert [unroll.state for unroll in batcher.take()] == ["first", "second"]
+    assert batcher.take() == ["first", "second"]
     add(batcher, 0, 1, "late")
     assert batcher.missing == 1
 
@@ -25,4 +25,4 @@ def test_a_free_batch_keeps_the_order_of_arrival_whatever_the_round_and_slot():
         add(batcher, 0, 1, "second")
         assert batcher.missing == 1
         add(batcher, 0, 0, "third")
-        assert [unroll.state for unroll in batcher.take()] == ["first", "second", "third"]
+        assert batcher.take() == ["first", "second", "third"]

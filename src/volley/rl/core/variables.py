@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ import tree
 
 from volley.envs import specs
 from volley.rl.core.agent import Variables
+from volley.rl.core.graphs import Traced
+from volley.rl.core.monitor import Monitor
 
 Arrays = dict[str, np.ndarray]
 
@@ -107,6 +109,25 @@ def write(variables: Variables, arrays: Arrays) -> None:
     specs.check_paths(specs_of(variables), arrays, "the weights do not fit the network")
     for name, variable in variables.items():
         unwrap(variable).assign(arrays[name], read_value=False)
+
+
+def traced_read(variables: Variables, monitor: Monitor) -> Callable[[], Arrays]:
+    """Gives `read` as one graph, since each eager operation costs as much as copying a layer."""
+    sources = [unwrap(variable) for variable in variables.values()]
+    graph = Traced(lambda: list(map(tf.convert_to_tensor, sources)), monitor)
+    return lambda: dict(zip(variables, map(np.asarray, graph()), strict=True))
+
+
+def traced_write(variables: Variables, monitor: Monitor) -> Callable[[Arrays], None]:
+    """Gives `write` as one graph, for arrays that are known to fit."""
+
+    def assign(*values: tf.Tensor) -> tf.Tensor:
+        for variable, value in zip(variables.values(), values, strict=True):
+            unwrap(variable).assign(value, read_value=False)
+        return tf.constant(0)  # a graph must give something
+
+    graph = Traced(assign, monitor)
+    return lambda arrays: graph(*(arrays[name] for name in variables))
 
 
 def sha256(arrays: Arrays) -> str:

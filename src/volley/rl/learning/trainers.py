@@ -24,7 +24,7 @@ from volley.rl.optimizers.optimizer import optimizers_in
 from volley.rl.optimizers.soap_refresher import SoapRefresher
 from volley.rl.replay.windows import unpack_windows, window_table
 from volley.rl.tables.engine import Sample
-from volley.rl.tables.unrolls import Unroll, stack, unpack, unroll_table
+from volley.rl.tables.unrolls import Unroll, time_major, unpack, unroll_table
 
 Updates = list[dict[str, float]]  # the metrics of each
 SetPriorities = Callable[[np.ndarray, np.ndarray], None]  # takes keys and their priorities
@@ -85,7 +85,7 @@ class UnrollTrainer(Trainer):
 
     def trace(self) -> None:
         count = self.experience.batch_unrolls // self.strategy.learners
-        blank = stack([specs.zeros(unroll_table(self._agent).signature)] * count)
+        blank = time_major(specs.zeros(specs.with_leading(unroll_table(self._agent).signature, count)))
         shares = self._prepare.trace(self.to_devices(blank))
         self._update.trace(shares, self._minibatches(np.arange)[0], self._context(0))
         self._refresher.trace()

@@ -3,7 +3,6 @@
 import collections
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tree
@@ -19,7 +18,7 @@ from volley.rl.core.monitor import Monitor
 from volley.rl.replay.windows import MIN_PRIORITY, stored_columns
 from volley.rl.tables.engine import NewWindows, TableClient
 from volley.rl.tables.table_spec import TableSpec
-from volley.rl.tables.unrolls import join
+from volley.rl.tables.unrolls import join, take
 
 
 class WindowWriter:
@@ -57,9 +56,9 @@ class WindowWriter:
             ends, slots = np.nonzero(priorities[:, own])
             chosen = ends * priorities.shape[1] + own[slots]
             new = NewWindows(
-                slots, last_rows[ends], _take(windows.state, chosen), priorities.ravel()[chosen]
+                slots, last_rows[ends], take(windows.state, chosen), priorities.ravel()[chosen]
             )
-            stream.write(rows if len(self._streams) == 1 else _take(rows, (slice(None), own)), new)
+            stream.write(rows if len(self._streams) == 1 else take(rows, (slice(None), own)), new)
 
     def _with_one_screen(self, step: Step) -> Step:
         is_stack = self._spec.is_frame_stack
@@ -67,11 +66,11 @@ class WindowWriter:
 
     def _remember(self, steps: Step, states: Sequence[Nest]) -> None:
         if self._recent is None:  # no window starts in these rows
-            self._recent = _take(steps, np.zeros(self._experience.rows - 1, np.int64))
+            self._recent = take(steps, np.zeros(self._experience.rows - 1, np.int64))
             self._states.extend([states[0]] * (self._experience.rows - 1))
         self._states.extend(states)
         joined = join([self._recent, steps], 0, np.concatenate)
-        self._recent = _take(joined, slice(-len(self._states), None))
+        self._recent = take(joined, slice(-len(self._states), None))
         self._time += len(states)
 
     def _completed_windows(self) -> tuple[np.ndarray, Batch, np.ndarray]:
@@ -89,7 +88,7 @@ class WindowWriter:
             lambda rows: rows.reshape(
                 experience.rows, len(firsts) * rows.shape[2], *rows.shape[3:]
             ),
-            _take(self._recent, firsts + np.arange(experience.rows)[:, None]),
+            take(self._recent, firsts + np.arange(experience.rows)[:, None]),
         )
         windows = Batch(steps, join([self._states[first] for first in firsts], 0, np.concatenate))
         priorities = np.ones(steps.reward.shape[1])
@@ -98,10 +97,6 @@ class WindowWriter:
             _check_finite(priorities, windows)
         priorities[(steps.is_last if experience.skips_last_rows else steps.is_filler)[0]] = 0
         return last_rows, windows, priorities.reshape(len(firsts), -1)[: len(last_rows)]
-
-
-def _take(nest: Nest, index: Any) -> Nest:
-    return tree.unflatten_as(nest, [leaf[index] for leaf in tree.flatten(nest)])
 
 
 def _check_finite(priority: np.ndarray, windows: Batch) -> None:

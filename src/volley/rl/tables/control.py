@@ -62,15 +62,14 @@ class ControlServer:
     """The chief learner's end."""
 
     def __init__(self, endpoint: Endpoint, agent: Agent) -> None:
-        self._policy = agent.published_variables
+        self._read_policy = variables.traced_read(agent.published_variables, Monitor())
         self._status, self._reports, self._evaluations, *self._weights = tables = _tables(agent)
         self._server = engines.serve(endpoint, tables)
         self._set_status(_NO_WEIGHTS, stop=False)
 
     def publish(self, version: WeightsVersion) -> None:
         table = self._weights[version.version % len(self._weights)]
-        policy = variables.read(self._policy)
-        self._server.write(table, {"version": np.array(version), "policy": policy})
+        self._server.write(table, {"version": np.array(version), "policy": self._read_policy()})
         self._set_status(version, stop=False)
 
     def publish_stop(self) -> None:
@@ -101,7 +100,7 @@ class ControlClient:
     """An actor's or the evaluator's end."""
 
     def __init__(self, endpoint: Endpoint, agent: Agent, monitor: Monitor) -> None:
-        self._policy = agent.published_variables
+        self._write_policy = variables.traced_write(agent.published_variables, monitor)
         self._monitor = monitor
         self._status, self._reports, self._evaluations, *self._weights = tables = _tables(agent)
         self._client = engines.connect(endpoint, tables, monitor)
@@ -128,7 +127,7 @@ class ControlClient:
         """Puts a published version into the policy, or a later one that has taken its place."""
         if self._loaded[:2] != (generation, version):
             item = self._client.newest(self._weights[version % len(self._weights)])
-            variables.write(self._policy, item["policy"])
+            self._write_policy(item["policy"])
             self._loaded = WeightsVersion(*item["version"].tolist())
         return self._loaded
 

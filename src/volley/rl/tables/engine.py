@@ -32,6 +32,23 @@ class NewWindows(NamedTuple):
     priorities: np.ndarray
 
 
+def checked_columns(table: TableSpec, items: Nest, count: int | None = None) -> list[np.ndarray]:
+    """Gives the [N, ...] leaves of `count` items or of a lone one, if they fit the table."""
+    expected, leaves = table.leaves, specs.by_path(items)
+    if count is not None:
+        expected = {path: ArraySpec((count, *s.shape), s.dtype) for path, s in expected.items()}
+    specs.check_paths(expected, leaves, f"an item does not fit the table {table.name}")
+    return [np.asarray(leaves[path])[None] if count is None else leaves[path] for path in expected]
+
+
+def unstack(batch: Nest) -> list[Nest]:
+    columns = tree.flatten(batch)
+    return [
+        tree.unflatten_as(batch, [column[index, ...] for column in columns])
+        for index in range(len(columns[0]))
+    ]
+
+
 class TableServer(abc.ABC):
     """Hosts tables in this process. Any thread may call it."""
 
@@ -47,8 +64,12 @@ class TableServer(abc.ABC):
         """Puts an item into a table that does not block."""
 
     @abc.abstractmethod
+    def take_batch(self, table: TableSpec, most: int, wait_seconds: float) -> Nest | None:
+        """Removes a queue's oldest items, as [N, ...]. It waits for one at most this long."""
+
     def take(self, table: TableSpec, most: int = sys.maxsize, wait_seconds: float = 0) -> list:
-        """Removes a queue's oldest items. If it has none, it waits for one at most this long."""
+        batch = self.take_batch(table, most, wait_seconds)
+        return [] if batch is None else unstack(batch)
 
     @abc.abstractmethod
     def insert(self, table: TableSpec, windows: PackedWindows) -> None: ...
@@ -95,7 +116,6 @@ class TableClient(abc.ABC):
 
     def __init__(self, endpoint: Endpoint, tables: Sequence[TableSpec], monitor: Monitor) -> None:
         self._endpoint, self._monitor = endpoint, monitor
-        self._signatures = {table.name: specs.by_path(table.signature) for table in tables}
         try:
             served = self._connect()
             for table in tables:
@@ -106,9 +126,11 @@ class TableClient(abc.ABC):
 
     def write(self, table: TableSpec, item: Nest) -> None:
         """Sends one item, without waiting for room. Only `flush` does that."""
-        what = f"an item does not fit the table {table.name}"
-        specs.check_paths(self._signatures[table.name], specs.by_path(item), what)
-        self._write(table, tree.flatten(item))
+        self._write(table, checked_columns(table, item))
+
+    def write_batch(self, table: TableSpec, items: Nest, count: int) -> None:
+        """Sends [count, ...] items, for little more than the cost of one."""
+        self._write(table, checked_columns(table, items, count))
 
     @abc.abstractmethod
     def window_stream(
@@ -133,7 +155,7 @@ class TableClient(abc.ABC):
         """Gives the signature of each of the server's tables, by path."""
 
     @abc.abstractmethod
-    def _write(self, table: TableSpec, leaves: list[np.ndarray]) -> None: ...
+    def _write(self, table: TableSpec, columns: list[np.ndarray]) -> None: ...
 
     def _check_contact(self, silent_since: float) -> None:
         self._monitor.heartbeat()
@@ -151,4 +173,4 @@ class TableClient(abc.ABC):
                 f"found {', '.join(sorted(served))}"
             )
         what = f"items would not fit the table {table.name}"
-        specs.check_paths(served[name], self._signatures[table.name], what)
+        specs.check_paths(served[name], table.leaves, what)

@@ -1,12 +1,13 @@
 """Items and windows as bytes. Saved replay buffers hold these, so the layout must not change.
 
-A packed value is its plain arrays, little-endian and in the order of their paths, and then one LZ4
-block with its screens: the uint8 arrays of 512 bytes or more.
+A packed value is its screens, which are the uint8 arrays of 512 bytes or more, and then its other
+arrays. Each group is in the order of the paths, and little-endian. A value that has screens is
+compressed as one LZ4 block, with no size in front.
 """
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import cramjam
@@ -21,106 +22,105 @@ Bytes = bytes | memoryview
 _MIN_SCREEN_BYTES = 512
 _PLACE, _PRIORITY = np.dtype("<u4"), np.dtype("<f8")
 
+# An LZ4 block ends where the offset of a 4-byte match would follow. With an offset between them,
+# many blocks are one, whose values lie 4 bytes apart. A call for each would take twice as long.
+_MATCH_OFFSET, _MATCH_BYTES = b"\1\0", 4
+_MAX_BLOCK_BYTES = 2**30
+
 
 class Packer:
     """Packs many values at a time. They come as columns, in the order of `tree.flatten`."""
 
     def __init__(self, leaves: dict[str, ArraySpec]) -> None:
-        self._specs = list(leaves.values())
-        self._sizes = [math.prod(spec.shape) * spec.dtype.itemsize for spec in self._specs]
-        order = sorted(range(len(leaves)), key=list(leaves).__getitem__)
-        self._screens = [
-            column
-            for column in order
-            if self._specs[column].dtype == np.uint8 and self._sizes[column] >= _MIN_SCREEN_BYTES
+        self._specs, paths = list(leaves.values()), list(leaves)
+        sizes = [math.prod(spec.shape) * spec.dtype.itemsize for spec in self._specs]
+        self._is_screen = [
+            spec.dtype == np.uint8 and size >= _MIN_SCREEN_BYTES
+            for spec, size in zip(self._specs, sizes, strict=True)
         ]
-        self._plain = [column for column in order if column not in self._screens]
-        self._plain_bytes = sum(self._sizes[column] for column in self._plain)
-        self._screen_bytes = sum(self._sizes[column] for column in self._screens)
-        self.unpacked_bytes = self._plain_bytes + self._screen_bytes
+        order = sorted(range(len(paths)), key=lambda i: (not self._is_screen[i], paths[i]))
+        ends = dict(zip(order, itertools.accumulate(sizes[i] for i in order), strict=True))
+        self._places = [slice(ends[i] - size, ends[i]) for i, size in enumerate(sizes)]
+        self._is_compressed = any(self._is_screen)
+        self.unpacked_bytes = sum(sizes)
 
     def pack(self, columns: Sequence[np.ndarray], count: int) -> list[bytes]:
-        size, plain = self._plain_bytes, self._join(columns, self._plain, count).tobytes()
-        packed = [plain[index * size : (index + 1) * size] for index in range(count)]
-        if not self._screens:
-            return packed
-        screens, compress = self._join(columns, self._screens, count), cramjam.lz4.compress_block
-        return [b"".join(pair) for pair in zip(packed, map(compress, screens), strict=True)]
+        rows = np.empty((count, self.unpacked_bytes), np.uint8)
+        for column, spec, place in zip(columns, self._specs, self._places, strict=True):
+            part = rows[:, place].view(spec.dtype)
+            part[:] = column.reshape(part.shape)
+        if self._is_compressed:
+            return [bytes(cramjam.lz4.compress_block(row, store_size=False)) for row in rows]
+        return [row.tobytes() for row in rows]
 
-    def check(self, packed: Sequence[Bytes]) -> None:
+    def check(self, packed: Iterable[Bytes]) -> None:
         """Raises ValueError for a value whose length is impossible."""
-        lengths, size = set(map(len, packed)), self._plain_bytes
-        if any(length <= size if self._screens else length != size for length in lengths):
+        lengths = set(map(len, packed))
+        if 0 in lengths if self._is_compressed else lengths - {self.unpacked_bytes}:
             raise ValueError("a packed value has the wrong length for its signature")
 
     def unpack(self, packed: Sequence[Bytes]) -> list[np.ndarray]:
-        count, size = len(packed), self._plain_bytes
-        screens = np.empty((count, self._screen_bytes), np.uint8)
-        if self._screens:
-            _decompress([each[size:] for each in packed], screens)
-            packed = [each[:size] for each in packed]
-        plain = np.frombuffer(b"".join(packed), np.uint8).reshape(count, size)
-        columns = self._split(plain, self._plain) | self._split(screens, self._screens)
-        return [columns[column] for column in range(len(columns))]
-
-    def _join(self, columns: Sequence[np.ndarray], chosen: list[int], count: int) -> np.ndarray:
-        parts = [
-            np.ascontiguousarray(columns[column])
-            .reshape(-1)
-            .view(np.uint8)
-            .reshape(count, self._sizes[column])
-            for column in chosen
-        ]
-        if len(parts) == 1:
-            return parts[0]
-        return np.concatenate([np.empty((count, 0), np.uint8), *parts], axis=1)
-
-    def _split(self, joined: np.ndarray, chosen: list[int]) -> dict[int, np.ndarray]:
-        columns, start = {}, 0
-        for column in chosen:
-            spec, stop = self._specs[column], start + self._sizes[column]
-            flat = np.ascontiguousarray(joined[:, start:stop]).reshape(-1)
-            columns[column], start = flat.view(spec.dtype).reshape(len(joined), *spec.shape), stop
+        """Screens stay where they were decompressed, so their columns are not contiguous."""
+        count, size = len(packed), self.unpacked_bytes
+        if self._is_compressed:
+            rows = _decompress(packed, size)
+        else:
+            joined = packed[0] if count == 1 else b"".join(packed)
+            rows = np.frombuffer(joined, np.uint8).reshape(count, size)
+        columns = []
+        for spec, place, is_screen in zip(self._specs, self._places, self._is_screen, strict=True):
+            column = rows[:, place].view(spec.dtype)
+            column = column if is_screen else np.require(column, requirements="CA")
+            columns.append(column.reshape(count, *spec.shape))
         return columns
 
 
-def _decompress(blocks: Sequence[Bytes], rows: np.ndarray) -> None:
-    try:
-        lengths = set(map(cramjam.lz4.decompress_block_into, blocks, rows))
-    except cramjam.DecompressionError as error:
-        raise ValueError(f"a packed screen is damaged: {error}") from error
-    if lengths - {rows.shape[1]}:
-        raise ValueError("a packed screen has the wrong size for its signature")
+def _decompress(blocks: Sequence[Bytes], size_bytes: int) -> np.ndarray:
+    rows = np.empty((len(blocks), size_bytes + _MATCH_BYTES), np.uint8)
+    step = max(_MAX_BLOCK_BYTES // rows.shape[1], 1)
+    for start in range(0, len(blocks), step):
+        block = _MATCH_OFFSET.join(blocks[start : start + step])
+        output = rows[start : start + step].reshape(-1)[:-_MATCH_BYTES]
+        try:
+            written_bytes = cramjam.lz4.decompress_block_into(block, output, len(output))
+        except cramjam.DecompressionError as error:
+            raise ValueError(f"a packed screen is damaged: {error}") from error
+        if written_bytes != len(output):
+            raise ValueError("a packed screen has the wrong size for its signature")
+    return rows
 
 
 class ItemPacker:
-    """An item is one packed value, and then each of its texts, which are of any length."""
+    """An item's parts are one packed value, and then each of its texts, which are of any length."""
 
     def __init__(self, signature: Nest) -> None:
         self._signature, leaves = signature, specs.by_path(signature)
         self._is_text = [spec.dtype.hasobject for spec in leaves.values()]
         self._arrays = Packer({p: spec for p, spec in leaves.items() if not spec.dtype.hasobject})
 
-    def pack(self, leaves: Sequence[np.ndarray]) -> list[bytes]:
-        arrays = [leaf for leaf, is_text in zip(leaves, self._is_text, strict=True) if not is_text]
-        texts = [leaf.item() for leaf in itertools.compress(leaves, self._is_text)]
-        return [*self._arrays.pack(arrays, 1), *texts]
+    def pack(self, columns: Sequence[np.ndarray]) -> list[Sequence[bytes]]:
+        """Takes the [N, ...] leaves of N items."""
+        arrays = [leaf for leaf, is_text in zip(columns, self._is_text, strict=True) if not is_text]
+        texts = itertools.compress(columns, self._is_text)
+        return list(zip(self._arrays.pack(arrays, len(columns[0])), *texts, strict=True))
 
-    def check(self, parts: Sequence[Bytes]) -> None:
-        if len(parts) != 1 + sum(self._is_text):
+    def from_parts(self, parts: Sequence[Bytes]) -> list[Sequence[Bytes]]:
+        """Cuts the parts of consecutive items apart, or raises ValueError."""
+        step = 1 + sum(self._is_text)
+        if not parts or len(parts) % step:
             raise ValueError("a packed item has the wrong number of texts for its signature")
-        self._arrays.check(parts[:1])
+        self._arrays.check(parts[::step])
+        return [parts[start : start + step] for start in range(0, len(parts), step)]
 
-    def unpack(self, items: Sequence[Sequence[Bytes]]) -> list[Nest]:
-        columns, unpacked = self._arrays.unpack([parts[0] for parts in items]), []
-        for index, (_, *texts) in enumerate(items):
-            arrays = (column[index, ...] for column in columns)
-            leaves = [
-                np.array(bytes(texts.pop(0)), object) if is_text else next(arrays)
-                for is_text in self._is_text
-            ]
-            unpacked.append(tree.unflatten_as(self._signature, leaves))
-        return unpacked
+    def unpack(self, items: Sequence[Sequence[Bytes]]) -> Nest:
+        """Gives one nest of [N, ...] leaves."""
+        values, *texts = zip(*items, strict=True)
+        arrays = iter(self._arrays.unpack(values))
+        columns = [
+            as_objects(list(map(bytes, texts.pop(0)))) if is_text else next(arrays)
+            for is_text in self._is_text
+        ]
+        return tree.unflatten_as(self._signature, columns)
 
 
 class PackedWindows(NamedTuple):
@@ -194,8 +194,8 @@ class WindowPacker:
         distinct = [content[start:end] for start, end in itertools.pairwise([0, *ends])]
         distinct = list(map(earlier.get, distinct, distinct))
         cells = as_objects(distinct)[places]
-        self.rows.check(cells[:, :-1].ravel().tolist())
-        self.states.check(cells[:, -1].tolist())
+        self.rows.check(cells[:, :-1].flat)
+        self.states.check(cells[:, -1].flat)
         earlier.clear()
         earlier.update(zip(distinct, distinct, strict=True))
         return PackedWindows(cells, priorities)

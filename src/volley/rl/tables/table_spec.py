@@ -1,9 +1,10 @@
 """What a table is: its signature, its capacity, and its rules for sampling and removal."""
 
 import dataclasses
+import functools
 from typing import Literal
 
-from volley.envs.specs import Nest
+from volley.envs.specs import ArraySpec, Nest, by_path
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +24,10 @@ class TableSpec:
     sampler: Literal["fifo", "newest", "uniform", "prioritized"]
     priority_exponent: float = 1.0
     blocks_when_full: bool = False  # only for a queue
+
+    @functools.cached_property
+    def leaves(self) -> dict[str, ArraySpec]:
+        return by_path(self.signature)
 
     @property
     def holds_windows(self) -> bool:

@@ -1,9 +1,13 @@
-"""The queue of unrolls: actors write single unrolls, and each learner takes whole batches."""
+"""The queue of unrolls: actors write one for each slot, and each learner takes whole batches."""
 
 import collections
 import itertools
 import threading
 from collections.abc import Sequence
+from typing import Generic, TypeVar
+
+import numpy as np
+import tree
 
 from volley.envs.statistics import Statistics
 from volley.envs.step import TimeStep
@@ -12,9 +16,11 @@ from volley.rl.core.experience import Experience, Windows
 from volley.rl.core.monitor import Stopped
 from volley.rl.tables.engine import TableClient, TableServer
 from volley.rl.tables.table_spec import TableSpec
-from volley.rl.tables.unrolls import Origin, Unroll, bare, pack, stack
+from volley.rl.tables.unrolls import Origin, Unroll, bare, pack, take, time_major
 
 _STOP_POLL_SECONDS = 0.05
+
+Item = TypeVar("Item")
 
 
 class UnrollWriter:
@@ -23,13 +29,12 @@ class UnrollWriter:
     def __init__(
         self, agent: Agent, table: TableSpec, shards: Sequence[TableClient], slots: range
     ) -> None:
-        self._spec, self._table = agent.spec, table
+        self._spec, self._table, self._shards = agent.spec, table, shards
         self._is_bare = isinstance(agent.config.experience, Windows)
         # In lockstep a slot always writes to the same shard. Otherwise unrolls go to each shard in
         # turn, so that any one actor can supply all learners.
         is_lockstep = agent.config.experience.schedule == "lockstep"
-        turns = itertools.cycle(slots) if is_lockstep else itertools.count(slots[0])
-        self._receivers = (shards[turn % len(shards)] for turn in turns)
+        self._turns = itertools.cycle(slots) if is_lockstep else itertools.count(slots[0])
 
     def write(
         self, timesteps: Sequence[TimeStep], origins: Sequence[Origin], statistics: Statistics
@@ -37,31 +42,35 @@ class UnrollWriter:
         """Sends one unroll for each slot, without waiting for room."""
         if self._is_bare:
             timesteps = [each._replace(step=bare(each.step), state=()) for each in timesteps]
-        for unroll in pack(timesteps, origins, self._spec, statistics):
-            next(self._receivers).write(self._table, unroll)
+        unrolls = pack(timesteps, origins, self._spec, statistics)
+        receivers = np.array([next(self._turns) % len(self._shards) for _ in origins])
+        for index, shard in enumerate(self._shards):
+            if count := int((is_own := receivers == index).sum()):
+                own = unrolls if is_own.all() else take(unrolls, is_own)
+                shard.write_batch(self._table, own, count)
 
 
-class Batcher:
+class Batcher(Generic[Item]):
     """In lockstep a batch is one round, ordered by slot. Otherwise it is the next to arrive."""
 
     def __init__(self, batch_unrolls: int, is_lockstep: bool) -> None:
         self._batch_unrolls, self._is_lockstep = batch_unrolls, is_lockstep
         self._open_round = 0
-        self._rounds: dict[int, dict[int, Unroll]] = collections.defaultdict(dict)
+        self._rounds: dict[int, dict[int, Item]] = collections.defaultdict(dict)
 
     @property
     def missing(self) -> int:
         return self._batch_unrolls - len(self._rounds[self._open_round])
 
-    def add(self, unroll: Unroll) -> None:
+    def add(self, origin: Origin, unroll: Item) -> None:
         if not self._is_lockstep:
             batch = self._rounds[self._open_round]
             batch[len(batch)] = unroll
         # A restarted actor redoes a round, and an unconfirmed item may be sent again.
-        elif unroll.origin.round >= self._open_round:
-            self._rounds[int(unroll.origin.round)].setdefault(int(unroll.origin.slot), unroll)
+        elif origin.round >= self._open_round:
+            self._rounds[origin.round].setdefault(origin.slot, unroll)
 
-    def take(self) -> list[Unroll]:
+    def take(self) -> list[Item]:
         batch = self._rounds.pop(self._open_round)
         self._open_round += 1
         return [batch[place] for place in sorted(batch)]
@@ -80,7 +89,8 @@ class UnrollQueue:
     ) -> None:
         self._server, self._table, self._generation = server, table, generation
         self.is_lockstep = experience.schedule == "lockstep"
-        self._batcher = Batcher(experience.batch_unrolls // shards, self.is_lockstep)
+        # It holds each unroll as its leaves, since walking a nest costs more than a small unroll.
+        self._batcher = Batcher[Sequence](experience.batch_unrolls // shards, self.is_lockstep)
         self._is_stopping = threading.Event()
 
     @property
@@ -94,13 +104,16 @@ class UnrollQueue:
     def take(self) -> Unroll:
         """Waits for this shard's part of the next batch. Raises `Stopped` after `stop`."""
         while self._batcher.missing:
-            unrolls = self._server.take(self._table, self._batcher.missing, _STOP_POLL_SECONDS)
-            for unroll in unrolls:
-                if unroll.origin.generation == self._generation:
-                    self._batcher.add(unroll)
+            new = self._server.take_batch(self._table, self._batcher.missing, _STOP_POLL_SECONDS)
+            if new is not None:
+                origins = map(Origin, *(column.tolist() for column in new.origin))
+                for origin, *leaves in zip(origins, *tree.flatten(new), strict=True):
+                    if origin.generation == self._generation:
+                        self._batcher.add(origin, leaves)
             if self._is_stopping.is_set():
                 raise Stopped
-        return stack(self._batcher.take())
+        columns = map(np.array, zip(*self._batcher.take(), strict=True))
+        return time_major(tree.unflatten_as(self._table.signature, list(columns)))
 
     def stop(self) -> None:
         self._is_stopping.set()

@@ -31,7 +31,7 @@ class Origin(NamedTuple):
 class Unroll(NamedTuple):
     """One slot's rows. The last row comes again as the first of the slot's next unroll.
 
-    A batch of them (see `stack`) is time-major. For an agent with a replay buffer, an unroll has
+    A learner's batch of them is `time_major`. For an agent with a replay buffer, an unroll has
     `bare` steps and no state.
     """
 
@@ -74,8 +74,8 @@ def pack(
     origins: Sequence[Origin],
     spec: EnvSpec,
     statistics: Statistics = (),
-) -> list[Unroll]:
-    """Cuts consecutive time steps of a batch of environments into one unroll for each slot."""
+) -> Unroll:
+    """Makes [slots, ...] unrolls of consecutive time steps of a batch of environments."""
     first, *later = observations = [timestep.step.observation for timestep in timesteps]
     if spec.is_frame_stack and len(first):
         observation = np.concatenate([first, *[each[:, -1:] for each in later]], axis=1)
@@ -83,7 +83,7 @@ def pack(
         observation = join(observations, axis=1)
     rows = [(step._replace(observation=()), score, count) for step, score, count, _ in timesteps]
     steps, episode_return, episode_steps = join(rows, axis=1)
-    all_slots = Unroll(
+    return Unroll(
         Origin(*np.array(origins, np.int64).T),
         tree.map_structure(np.asarray, timesteps[0].state),
         steps._replace(observation=observation),
@@ -91,11 +91,6 @@ def pack(
         episode_steps,
         statistics,
     )
-    leaves = tree.flatten(all_slots)
-    return [
-        tree.unflatten_as(all_slots, [leaf[slot, ...] for leaf in leaves])
-        for slot in range(len(origins))
-    ]
 
 
 def bare(step: Step) -> Step:
@@ -103,25 +98,22 @@ def bare(step: Step) -> Step:
     return step._replace(observation=(), action=(), extras=())
 
 
-def stack(unrolls: Sequence[Unroll]) -> Unroll:
-    """Makes a time-major batch of unrolls."""
-    return _along_batch_axis(np.stack, unrolls)
+def time_major(unrolls: Unroll) -> Unroll:
+    """Turns [B, T, ...] rows into [T, B, ...], without a copy."""
+    timed = {name: getattr(unrolls, name) for name in _TIMED}
+    return unrolls._replace(**tree.map_structure(lambda rows: rows.swapaxes(0, 1), timed))
 
 
 def concatenate(batches: Sequence[Unroll]) -> Unroll:
-    """Makes one batch of several."""
-    return _along_batch_axis(np.concatenate, batches)
-
-
-def _along_batch_axis(combine: Callable[..., np.ndarray], unrolls: Sequence[Unroll]) -> Unroll:
+    """Makes one time-major batch of several."""
     axes = [int(name in _TIMED) for name in Unroll._fields]
     return Unroll(
-        *(join(parts, axis, combine) for axis, *parts in zip(axes, *unrolls, strict=True))
+        *(join(parts, axis, np.concatenate) for axis, *parts in zip(axes, *batches, strict=True))
     )
 
 
 def unpack(packed: Batch, spec: EnvSpec) -> Batch:
-    """Rebuilds the frame stacks of stacked unrolls, on whichever device runs it."""
+    """Rebuilds the frame stacks of time-major unrolls, on whichever device runs it."""
     if not spec.is_frame_stack:
         return packed
     is_first, lead = packed.steps.is_first, lead_rows(spec)
@@ -135,6 +127,10 @@ def join(nests: Sequence[Nest], axis: int, combine: Callable[..., np.ndarray] = 
     """Combines the leaves of like nests, by default along a new axis."""
     columns = zip(*map(tree.flatten, nests), strict=True)
     return tree.unflatten_as(nests[0], [combine(column, axis) for column in columns])
+
+
+def take(nest: Nest, index: Any) -> Nest:
+    return tree.unflatten_as(nest, [leaf[index] for leaf in tree.flatten(nest)])
 
 
 def lead_rows(spec: EnvSpec) -> int:

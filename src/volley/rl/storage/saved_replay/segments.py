@@ -23,7 +23,7 @@ from volley.rl.tables.table_spec import TableSpec
 
 FORMAT = 2
 
-_PARTS = ("cells", "lengths", "places", "priorities")  # those of `PackedWindows.to_parts`
+_PARTS = ("values", "lengths", "places", "priorities")  # those of `PackedWindows.to_parts`
 UNINDEXED = -2  # counts as older than any save, even one of 0.2.0
 # What `files` makes of our names, for a damaged file and for one whose writer was killed.
 _STEM = "(segment-[0-9]{8}|index)"
@@ -166,6 +166,6 @@ def _named(folder: Path) -> dict[int, Path]:
 def _check_signature(path: Path, header: Header, table: TableSpec) -> None:
     stored = specs.layouts_from_json(header["signature"])
     try:
-        specs.check_paths(specs.by_path(table.signature), stored, f"{path} holds other windows")
+        specs.check_paths(table.leaves, stored, f"{path} holds other windows")
     except specs.SpecMismatchError as error:
         raise InputError(f"{error}\nTo go on without them, delete {path.parent}") from error

@@ -13,7 +13,7 @@ from volley.envs.specs import ArraySpec, Nest, layouts_from_json
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed import sockets
 from volley.rl.distributed.endpoint import Endpoint
-from volley.rl.tables.engine import NewWindows, TableClient, WindowStream
+from volley.rl.tables.engine import NewWindows, TableClient, WindowStream, unstack
 from volley.rl.tables.native import messages
 from volley.rl.tables.native.messages import Header
 from volley.rl.tables.packing import Bytes, ItemPacker, PackedWindows, WindowPacker, as_objects
@@ -21,6 +21,7 @@ from volley.rl.tables.table_spec import TableSpec
 
 _HEARTBEAT_MS = 200
 _RETRY_MS = 20
+_BATCH_BYTES = 2**24  # items share a message up to this size
 
 
 class NativeClient(TableClient):
@@ -61,7 +62,7 @@ class NativeClient(TableClient):
         while not (parts := self._ask(request)[1]):
             self._monitor.heartbeat()
             time.sleep(_RETRY_MS / 1000)
-        return self._packers[table.name].unpack([parts])[0]
+        return unstack(self._packers[table.name].unpack([parts]))[0]
 
     def close(self) -> None:
         self._socket.close()
@@ -74,8 +75,11 @@ class NativeClient(TableClient):
             for name, signature in self._ask({"kind": "describe"})[0]["signatures"].items()
         }
 
-    def _write(self, table: TableSpec, leaves: list[np.ndarray]) -> None:
-        self._send_write(table, self._packers[table.name].pack(leaves))
+    def _write(self, table: TableSpec, columns: list[np.ndarray]) -> None:
+        items = self._packers[table.name].pack(columns)
+        step = max(_BATCH_BYTES // max(sum(map(len, parts)) + 1 for parts in items), 1)
+        for start in range(0, len(items), step):
+            self._send_write(table, list(itertools.chain(*items[start : start + step])))
 
     def _send_write(self, table: TableSpec, parts: Sequence[Bytes]) -> None:
         header = {

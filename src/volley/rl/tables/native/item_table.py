@@ -23,12 +23,11 @@ class ItemTable:
     def size(self) -> int:
         return min(len(self._items), self.spec.max_items)
 
-    def insert(self, item: Sequence[Bytes]) -> int:
-        """Gives the item's key."""
-        self.packer.check(item)
+    def insert(self, items: Sequence[Sequence[Bytes]]) -> int:
+        """Gives the last item's key."""
         with self._changed:
-            self._items.append(item)
-            self.inserts += 1
+            self._items.extend(items)
+            self.inserts += len(items)
             self._changed.notify()
             return self.inserts - 1
 

@@ -16,20 +16,18 @@ A client that was told to wait gets a message with the id 0 once the queue has r
 import contextlib
 import dataclasses
 import socket
-import sys
 import threading
 import time
 from collections.abc import Sequence
 
 import numpy as np
-import tree
 import zmq
 
 from volley.envs import specs
 from volley.envs.specs import Nest
 from volley.rl.distributed import ports, sockets
 from volley.rl.distributed.endpoint import Endpoint
-from volley.rl.tables.engine import Sample, TableServer
+from volley.rl.tables.engine import Sample, TableServer, checked_columns
 from volley.rl.tables.native import messages
 from volley.rl.tables.native.item_table import ItemTable
 from volley.rl.tables.native.messages import Header
@@ -84,16 +82,15 @@ class NativeServer(TableServer):
         return self._windows[table.name].inserts, self._windows[table.name].samples
 
     def write(self, table: TableSpec, item: Nest) -> None:
-        specs.check(table.signature, item, f"an item does not fit the table {table.name}")
         store = self._items[table.name]
-        store.insert(store.packer.pack(tree.flatten(item)))
+        store.insert(store.packer.pack(checked_columns(table, item)))
 
-    def take(self, table: TableSpec, most: int = sys.maxsize, wait_seconds: float = 0) -> list:
+    def take_batch(self, table: TableSpec, most: int, wait_seconds: float) -> Nest | None:
         if self._failure:
             raise self._failure
         queue = self._items[table.name]
         if not (items := queue.take(most, wait_seconds)):
-            return []
+            return None
         if table.blocks_when_full:
             self._wake()
         return queue.packer.unpack(items)
@@ -170,7 +167,7 @@ class NativeServer(TableServer):
             windows.insert(windows.packer.from_parts(parts, writer.last_cells))
         else:
             items = self._items[table.name]
-            writer.last_keys[items] = items.insert(parts)
+            writer.last_keys[items] = items.insert(items.packer.from_parts(parts))
         writer.received += 1
 
     def _flush(self, client: bytes, writer: _Writer) -> Header:

@@ -11,7 +11,6 @@ import numpy as np
 import reverb
 import tree
 
-from volley.envs import specs
 from volley.envs.specs import ArraySpec, Nest
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.endpoint import Endpoint
@@ -42,7 +41,7 @@ class ReverbClient(TableClient):
         if earlier := self._writers.pop(table.name, None):
             earlier.close()
         name = table.name_in(self._endpoint.run_id)
-        paths = list(specs.by_path(table.signature))
+        paths = list(table.leaves)
         self._writers[table.name] = CellWriter(self.reverb, name, paths, chunk_cells, live_cells)
         return self._writers[table.name]
 
@@ -56,7 +55,7 @@ class ReverbClient(TableClient):
 
     def sample(self, table: TableSpec, count: int) -> list[Nest]:
         """Gives items, and waits for them if need be."""
-        paths = list(specs.by_path(table.signature))
+        paths = list(table.leaves)
         name = table.name_in(self._endpoint.run_id)
         samples = self._with_deadline(
             lambda: list(self.reverb.sample(name, count, emit_timesteps=False))
@@ -84,9 +83,11 @@ class ReverbClient(TableClient):
             for name, info in self._await_server_info().items()
         }
 
-    def _write(self, table: TableSpec, leaves: list[np.ndarray]) -> None:
-        writer = self._writers.get(table.name) or self.open_writer(table, [None] * len(leaves), 1)
-        writer.insert([[cell] for cell in writer.append(leaves)], priority=1.0)
+    def _write(self, table: TableSpec, columns: list[np.ndarray]) -> None:
+        writer = self._writers.get(table.name) or self.open_writer(table, [None] * len(columns), 1)
+        for index in range(len(columns[0])):
+            cells = writer.append([column[index, ...] for column in columns])
+            writer.insert([[cell] for cell in cells], priority=1.0)
 
     def _with_deadline(self, call: Callable[[], list]) -> list:
         """Reverb's sampling has no time limit, and another host may be cut off or gone."""

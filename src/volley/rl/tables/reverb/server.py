@@ -3,7 +3,6 @@
 import concurrent.futures
 import dataclasses
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,7 @@ import tensorflow as tf
 import tree
 
 from volley.common import private_apis
-from volley.envs.specs import Nest, by_path
+from volley.envs.specs import Nest
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed import ports
 from volley.rl.distributed.endpoint import Endpoint
@@ -25,6 +24,7 @@ from volley.rl.tables.packing import PackedWindows, check_priorities
 from volley.rl.tables.reverb.client import ReverbClient
 from volley.rl.tables.reverb.stream import write_packed
 from volley.rl.tables.table_spec import TableSpec
+from volley.rl.tables.unrolls import join
 
 _STOP_SECONDS = 2.0
 _POLL_SECONDS = 0.005
@@ -64,12 +64,12 @@ class ReverbServer(TableServer):
         self._client.write(table, item)
         self._client.flush()
 
-    def take(self, table: TableSpec, most: int = sys.maxsize, wait_seconds: float = 0) -> list:
+    def take_batch(self, table: TableSpec, most: int, wait_seconds: float) -> Nest | None:
         # Nothing would wake a blocked sampler at shutdown.
         deadline = time.monotonic() + wait_seconds
         while not (count := min(self.size(table), most)) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
-        return self._client.sample(table, count) if count else []
+        return join(self._client.sample(table, count), axis=0) if count else None
 
     def insert(self, table: TableSpec, windows: PackedWindows) -> None:
         write_packed(table, windows, self._client.open_writer)
@@ -107,7 +107,7 @@ class ReverbServer(TableServer):
         stopper.join(_STOP_SECONDS)
 
     def _sample_batches(self, table: TableSpec, count: int) -> Iterator[tuple]:
-        leaves = by_path(table.signature)
+        leaves = table.leaves
 
         @tf.autograph.experimental.do_not_convert
         def nest(sample: reverb.ReplaySample) -> tuple:
@@ -153,6 +153,6 @@ def _build(table: TableSpec, run_id: str) -> reverb.Table:
         rate_limiter=limiter,
         signature={
             path: tf.TensorSpec(spec.shape, tf.as_dtype(spec.dtype))
-            for path, spec in by_path(table.signature).items()
+            for path, spec in table.leaves.items()
         },
     )
