@@ -6,6 +6,7 @@ from tests.support.runs import Volley
 from volley.launch.system import runtime
 
 runtime.set_environment()
+runtime.import_tensorflow()  # as the commands do
 
 hypothesis.settings.register_profile(
     "seeded",

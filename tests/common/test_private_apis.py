@@ -178,3 +178,22 @@ with ray_session.connect(None):
 def test_ray_stays_local_and_needs_a_token_though_it_was_imported_first():
     seen = json.loads(output_of(RAY_IMPORTED_FIRST, isolated(), RAY_AUTH_MODE="disabled"))
     assert seen == {"hosts": ["127.0.0.1"], "has_api_server": False, "needs_token": True}
+
+
+def test_a_built_in_agent_trains_without_keras_which_can_still_be_imported():
+    script = """
+import sys
+from volley.launch.system import runtime
+runtime.import_tensorflow()
+from volley.envs.factory import probe_spec
+from volley.launch.config.resolve import resolve
+from volley.launch.roles.job import build_agent
+from volley.launch.train import training
+from volley.rl.learning.dry_run import trace_agent
+config = resolve({"env": "CartPole-v1"})
+trace_agent(build_agent(config, probe_spec(config.env)))
+print("keras" in sys.modules)
+import tensorflow as tf
+print(tf.keras.optimizers.Adam.__name__)
+"""
+    assert output_of(script).split() == ["False", "Adam"]

@@ -23,6 +23,19 @@ def call_concrete_function(function: Any, tensors: list[Any]) -> Any:
     return function._call_flat(tensors, function.captured_inputs)
 
 
+@contextlib.contextmanager
+def keras_left_lazy() -> Iterator[None]:
+    """Inside, `import tensorflow` leaves Keras to be imported at the first use of `tf.keras`."""
+    # Gain: a quarter of the import's time. Only users' networks need Keras.
+    eager_import = "keras.src.optimizers"  # which TensorFlow lets fail
+    sys.modules.setdefault(eager_import, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules[eager_import] is None:
+            del sys.modules[eager_import]
+
+
 def stop_tensor_leak() -> None:
     """Stops every eager tensor from leaking memory on Python 3.11 (tensorflow#62551).
 

@@ -43,8 +43,8 @@ def confidence_interval(scores: Sequence[float]) -> tuple[float, float] | None:
 def _t_quantile(freedom: int) -> float:
     """Gives the 97.5% quantile, by integrating the density.
 
-    NumPy and TensorFlow have no such quantile. SciPy takes 140 MB, and Keras imports it wherever it
-    is installed, which slows every start by 0.4 s.
+    NumPy and TensorFlow have no such quantile. SciPy takes 140 MB, and TensorFlow imports a part of
+    it wherever it is installed, which slows every start.
     """
     t, width = np.linspace(0, 13, 130_001, retstep=True)
     log_peak = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)

@@ -27,7 +27,8 @@ from tests.support.tables import (
 )
 from volley.common.errors import RunError
 from volley.envs.specs import ArraySpec
-from volley.rl.tables import engines
+from volley.rl.tables import engines, packing
+from volley.rl.tables.native import client as native_client
 from volley.rl.tables.native import messages
 from volley.rl.tables.native.sum_tree import SumTree
 from volley.rl.tables.native.window_table import WindowTable
@@ -201,6 +202,18 @@ def test_an_item_past_the_limit_is_refused_by_its_writer(monkeypatch):
         monkeypatch.setattr(messages, "MAX_BYTES", 4000)
         with pytest.raises(RunError, match="too large for a table, which takes 4,000"):
             client.write(table, np.zeros(1000, np.float32))
+
+
+def test_a_batch_may_be_larger_than_a_message_and_a_sample_than_an_lz4_block(monkeypatch):
+    monkeypatch.setattr(messages, "MAX_BYTES", 5000)
+    monkeypatch.setattr(native_client, "_BATCH_BYTES", 4000)
+    monkeypatch.setattr(packing, "_MAX_BLOCK_BYTES", 4000)
+    table = TableSpec("t", ArraySpec((1000,), np.uint8), 99, "fifo")
+    noise = np.random.default_rng(0).integers(256, size=(20, 1000), dtype=np.uint8)
+    with serving("native", table) as (server, endpoint), connected(endpoint, table) as writer:
+        writer.write_batch(table, noise, len(noise))
+        writer.flush()
+        np.testing.assert_array_equal(server.take_batch(table, 99, wait_seconds=0), noise)
 
 
 def mutations(original):

@@ -69,6 +69,22 @@ def test_any_nest_comes_back_bit_for_bit(engine, item):
     assert [x.tobytes() for x in tree.flatten(back)] == [x.tobytes() for x in tree.flatten(item)]
 
 
+@settings(max_examples=15)
+@given(nests(arrays | screens), st.integers(1, 4))
+def test_a_batch_of_items_comes_back_in_order_and_in_any_pieces(engine, item, first):
+    table = TableSpec("items", specs.spec_of(item), 9, "fifo")
+    items = tree.map_structure(lambda x: np.stack([x, np.zeros_like(x), np.ones_like(x)] * 2), item)
+    with serving(engine, table) as (server, endpoint), connected(endpoint, table) as client:
+        client.write_batch(table, items, 6)
+        client.flush()
+        for piece in (slice(first), slice(first, 6)):
+            back = server.take_batch(table, len(range(6)[piece]), wait_seconds=0)
+            assert_same(back, tree.map_structure(lambda x, piece=piece: x[piece], items))
+        assert server.take_batch(table, 1, wait_seconds=0) is None
+        with pytest.raises(specs.SpecMismatchError, match="does not fit the table items"):
+            client.write_batch(table, items, 5)
+
+
 @settings(max_examples=10)
 @given(st.lists(st.fixed_dictionaries({"a": texts, "b": st.just(np.int64(7)), "c": texts})))
 def test_texts_of_any_length_come_back(engine, items):

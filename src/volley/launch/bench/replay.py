@@ -53,8 +53,11 @@ def measure(config: RunConfig, endpoint: Endpoint, sizes_steps: Sequence[int]) -
         client = engines.connect(endpoint, [buffer.table], monitor)
         stack.callback(client.close)
         writer = WindowWriter(agent, buffer.table, [client], range(experience.slots), monitor)
-        empty_bytes, written, sizes = psutil.Process().memory_info().rss, 0, []
         endless = itertools.cycle(rounds)
+        writer.write(next(endless))  # tracing and the first sample take memory only once
+        client.flush()
+        _sample_and_update(buffer)
+        empty_bytes, written, sizes = psutil.Process().memory_info().rss, 0, []
         for steps in sizes_steps:
             while written < steps:
                 writer.write(next(endless))

@@ -77,7 +77,7 @@ def _calls_per_second(call: Callable[[], object], seconds: float) -> float:
     return calls / (time.perf_counter() - start)
 
 
-def _model(network: str, actions: int, precision: PrecisionChoice) -> tf.keras.Model:
+def _model(network: str, actions: int, precision: PrecisionChoice) -> "tf.keras.Model":
     is_mixed = choose_device("cpu", precision).precision == "bfloat16"
     tf.keras.mixed_precision.set_global_policy("mixed_bfloat16" if is_mixed else "float32")
     layers = tf.keras.layers

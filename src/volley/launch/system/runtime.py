@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import io
 import os
@@ -93,8 +94,11 @@ def output_to_stderr() -> Iterator[None]:
 
 
 def import_tensorflow() -> None:
-    with native_output_to(Path(os.devnull)):
+    gc.disable()  # it would search TensorFlow's objects again and again, for a tenth of the time
+    with native_output_to(Path(os.devnull)), private_apis.keras_left_lazy():
         importlib.import_module("tensorflow")
+    gc.freeze()
+    gc.enable()
 
 
 def start_tensorflow(threads: int, uses_gpu: bool, other_roles: int = 0) -> None:

@@ -2,8 +2,9 @@
 
 import hashlib
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +17,6 @@ from volley.rl.core.monitor import Monitor
 
 Arrays = dict[str, np.ndarray]
 
-_KERAS_3_VARIABLE: Any = getattr(tf.keras, "Variable", ())
 _UNNAMED = re.compile(r"variable(_\d+)?")
 _KERAS_OWN_LISTS = ("_layers", "_operations", "_self_")  # how its own attributes' names start
 
@@ -30,7 +30,7 @@ def named_variables(owner: object, path: str = "", only_trainable: bool = False)
     children: Mapping[object, object]
     if isinstance(variable := unwrap(owner), tf.Variable):
         return {path: variable} if variable.trainable or not only_trainable else {}
-    if isinstance(owner, tf.keras.layers.Layer):
+    if is_keras_layer(owner):
         weights = _keras_weights(owner)
         children = {_keras_name(weight): weight for weight in weights}
         if len(children) < len(weights):  # it holds further layers
@@ -57,7 +57,17 @@ def named_variables(owner: object, path: str = "", only_trainable: bool = False)
 
 def unwrap(weight: Any) -> Any:
     """Gives the `tf.Variable` inside a weight of Keras 3, and anything else as it is."""
-    return weight.value if isinstance(weight, _KERAS_3_VARIABLE) else weight
+    is_wrapped = _is_keras_imported() and isinstance(weight, getattr(tf.keras, "Variable", ()))
+    return weight.value if is_wrapped else weight
+
+
+def is_keras_layer(owner: object) -> TypeGuard["tf.keras.layers.Layer"]:
+    return _is_keras_imported() and isinstance(owner, tf.keras.layers.Layer)
+
+
+def _is_keras_imported() -> bool:
+    """Any use of `tf.keras` would import it, which takes over a second."""
+    return "keras" in sys.modules or "tf_keras" in sys.modules
 
 
 def _keras_name(weight: Any) -> str:
@@ -66,7 +76,7 @@ def _keras_name(weight: Any) -> str:
     return "Variable" if weight is not unwrap(weight) and _UNNAMED.fullmatch(name) else name
 
 
-def _keras_weights(layer: tf.keras.layers.Layer) -> list[Any]:
+def _keras_weights(layer: "tf.keras.layers.Layer") -> list[Any]:
     """Gives a layer's weights in the order of Keras 2, by which checkpoints number them.
 
     There a model lists its parts in turn and then its own weights. Any other layer lists the
@@ -89,7 +99,7 @@ def _keras_weights(layer: tf.keras.layers.Layer) -> list[Any]:
     return list({id(weight): weight for weight in weights + layer.weights}.values())
 
 
-def _trainable_first(layers: Iterable[tf.keras.layers.Layer]) -> list[Any]:
+def _trainable_first(layers: Iterable["tf.keras.layers.Layer"]) -> list[Any]:
     weights = [weight for layer in layers for weight in layer.weights]
     return sorted(weights, key=lambda weight: not weight.trainable)
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from volley.common.errors import InputError
 from volley.rl.core.agent import Agent
 from volley.rl.core.monitor import Monitor
-from volley.rl.core.variables import unwrap
+from volley.rl.core.variables import is_keras_layer, unwrap
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.learning.trainers import make_trainer
 
@@ -41,7 +41,7 @@ def _variables_in(owner: object, seen: set[int]) -> Iterator[tf.Variable]:
     parts: list[object] = []
     if isinstance(owner, tf.Variable):
         yield owner
-    elif isinstance(owner, tf.keras.layers.Layer):
+    elif is_keras_layer(owner):
         parts = [*map(unwrap, owner.weights)]
         if not isinstance(owner, tf.Module):  # Keras 3, whose weights leave out plain variables
             parts += vars(owner).values()

@@ -85,7 +85,9 @@ class UnrollTrainer(Trainer):
 
     def trace(self) -> None:
         count = self.experience.batch_unrolls // self.strategy.learners
-        blank = time_major(specs.zeros(specs.with_leading(unroll_table(self._agent).signature, count)))
+        blank = time_major(
+            specs.zeros(specs.with_leading(unroll_table(self._agent).signature, count))
+        )
         shares = self._prepare.trace(self.to_devices(blank))
         self._update.trace(shares, self._minibatches(np.arange)[0], self._context(0))
         self._refresher.trace()

@@ -70,7 +70,7 @@ class Packer:
         columns = []
         for spec, place, is_screen in zip(self._specs, self._places, self._is_screen, strict=True):
             column = rows[:, place].view(spec.dtype)
-            column = column if is_screen else np.require(column, requirements="CA")
+            column = column if is_screen else np.require(column, requirements=["C", "ALIGNED"])
             columns.append(column.reshape(count, *spec.shape))
         return columns
 
@@ -82,7 +82,7 @@ def _decompress(blocks: Sequence[Bytes], size_bytes: int) -> np.ndarray:
         block = _MATCH_OFFSET.join(blocks[start : start + step])
         output = rows[start : start + step].reshape(-1)[:-_MATCH_BYTES]
         try:
-            written_bytes = cramjam.lz4.decompress_block_into(block, output, len(output))
+            written_bytes = cramjam.lz4.decompress_block_into(block, output.data, len(output))
         except cramjam.DecompressionError as error:
             raise ValueError(f"a packed screen is damaged: {error}") from error
         if written_bytes != len(output):
