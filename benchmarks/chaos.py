@@ -1,10 +1,13 @@
 """Kills roles and launchers at random, and checks each time that the run has come through.
 
-    .venv/bin/python benchmarks/chaos.py --kills=50
+    .venv/bin/python -m benchmarks.chaos --kills=50 [--cluster]
 
 After each `kill -9`, the run must go on or resume, keep all that it had saved, lose no more than
 one checkpoint interval of work, have whole records and leave no orphan. Each agent then meets a
 damaged newest checkpoint and a full disk. The last needs root, to mount a small file system.
+
+With `--cluster`, which needs root and sshd, the learner and each actor have a network namespace of
+their own, the SSH launcher starts them, and some kills take all that runs on an actor's host.
 """
 
 import argparse
@@ -24,6 +27,9 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.hosts import Site
+
+ACTORS = 2
 CHECKPOINT_SECONDS = 3
 LOG_SECONDS = 0.2
 SLACK_SECONDS = 1.5  # a save is due only between batches
@@ -53,15 +59,46 @@ def is_gone(process: psutil.Process) -> bool:
 
 
 class Run:
-    def __init__(self, folder: Path, agent: str, env: str, log: Path) -> None:
-        self.path, self.log = folder / agent, log
+    def __init__(self, folder: Path, agent: str, env: str, log: Path, site: Site | None) -> None:
+        self.path, self.log, self.site = folder / agent, log, site
         self._command = [sys.executable, "-m", "volley", "train", f"--run_dir={self.path}"]
-        self._command += [f"--agent={agent}", f"--env={env}", "--frames=1B", "--actors=2"]
+        self._command += [f"--agent={agent}", f"--env={env}", "--frames=1B"]
         self._command += [f"--set={key}={value}" for key, value in SETTINGS.items()]
+        if site:
+            hosts = "learner: {hosts: [head]}\nactor: {hosts: [left, right]}"
+            cluster = site.cluster(f"{hosts}\nssh: {site.serve_ssh()}")
+            self._command = [*site.head.prefix, *self._command, "--launcher=ssh", cluster]
+        else:
+            self._command.append(f"--actors={ACTORS}")
 
     def start(self) -> None:
         with self.log.open("ab") as output:
             self.launcher = psutil.Popen(self._command, stdout=output, stderr=output)
+
+    def kill_launcher(self) -> None:
+        family = self.launcher.children(recursive=True)
+        for host in self.site.hosts if self.site else ():
+            family += map(psutil.Process, host.processes())
+        self.launcher.kill()
+        self.launcher.wait()
+        await_true(lambda: all(map(is_gone, family)), "no orphan", seconds=10)
+
+    @property
+    def roles(self) -> list[dict]:
+        with contextlib.suppress(FileNotFoundError):
+            return json.loads((self.path / "roles.json").read_text())
+        return []
+
+    def pids(self, role: str) -> list[int]:
+        return [each["pid"] for each in self.roles if each["role"] == role]
+
+    def is_whole(self) -> bool:
+        self.check_running()
+        running = [each["pid"] for each in self.roles if each["state"] == "running"]
+        return sum(map(psutil.pid_exists, running)) == 1 + ACTORS
+
+    def check_running(self) -> None:
+        check(self.launcher.poll() is None, f"it runs on; see {self.log}")
 
     @property
     def checkpoints(self) -> list[Path]:
@@ -84,13 +121,7 @@ class Run:
 
     def await_progress(self) -> None:
         saved = self.saved_frames
-        await_true(
-            lambda: (
-                check(self.launcher.poll() is None, f"it runs on; see {self.log}")
-                or self.saved_frames > saved
-            ),
-            "a new checkpoint",
-        )
+        await_true(lambda: self.check_running() or self.saved_frames > saved, "a new checkpoint")
 
     def stop_and_check_records(self) -> None:
         self.launcher.terminate()
@@ -111,25 +142,27 @@ class Run:
 def kill_once(run: Run, chance: random.Random) -> tuple[str, float]:
     """Gives the victim, and the seconds of work that were lost."""
     time.sleep(chance.uniform(0, 2 * CHECKPOINT_SECONDS))
-    roles = json.loads((run.path / "roles.json").read_text())
-    victim = chance.choice(["launcher", "learner", "actor"])
-    pids = [role["pid"] for role in roles if role["role"] == victim] or [run.launcher.pid]
-    target = psutil.Process(chance.choice(pids))
-    family = (target if victim == "actor" else run.launcher).children(recursive=True)
-    saved = run.saved_frames
-    target.kill()
-    lost_seconds = 0.0 if victim == "actor" else run.unsaved_seconds()
-    await_true(lambda: all(map(is_gone, [target, *family])), "no orphan", seconds=10)
+    victim = chance.choice(["launcher", "learner", "actor", *(["host"] if run.site else [])])
+    actors, saved = set(run.pids("actor")), run.saved_frames
     if victim == "launcher":
-        run.launcher.wait()
+        run.kill_launcher()
+    elif victim == "host":
+        chance.choice([run.site.left, run.site.right]).crash()
+    else:
+        target = psutil.Process(chance.choice(run.pids(victim)))
+        is_all_restarted = victim == "learner" and not run.site
+        family = (run.launcher if is_all_restarted else target).children(recursive=True)
+        target.kill()
+    lost_seconds = run.unsaved_seconds() if victim in ("launcher", "learner") else 0.0
+    if victim == "launcher":
         run.start()
         if chance.random() < 0.3:  # again, at some point of the start-up
             time.sleep(chance.uniform(0, 8))
-            family = run.launcher.children(recursive=True)
-            run.launcher.kill()
-            run.launcher.wait()
-            await_true(lambda: all(map(is_gone, family)), "no orphan", seconds=10)
+            run.kill_launcher()
             run.start()
+    elif victim != "host":
+        await_true(lambda: all(map(is_gone, [target, *family])), "no orphan", seconds=10)
+    await_true(lambda: set(run.pids("actor")) != actors and run.is_whole(), "all roles are back")
     check(run.saved_frames >= saved, "what was saved stays")
     check(lost_seconds <= CHECKPOINT_SECONDS + SLACK_SECONDS, f"{lost_seconds} s is one interval")
     run.await_progress()
@@ -179,12 +212,14 @@ def main() -> None:
     parser.add_argument("--agents", nargs="+", default=["ppo", "dqn"])
     parser.add_argument("--env", default="breakout")
     parser.add_argument("--kills", type=int, default=50, help="over all agents")
+    parser.add_argument("--cluster", action="store_true")
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     chance, scratch = random.Random(arguments.seed), Path(tempfile.mkdtemp(prefix="chaos-"))
     with small_disk(scratch / "disk") as can_fill:
         for agent in arguments.agents:
-            run = Run(scratch / "disk", agent, arguments.env, scratch / f"{agent}.log")
+            site = Site(Path(tempfile.mkdtemp(dir=scratch))) if arguments.cluster else None
+            run = Run(scratch / "disk", agent, arguments.env, scratch / f"{agent}.log", site)
             run.start()
             try:
                 run.await_progress()
@@ -199,6 +234,8 @@ def main() -> None:
             finally:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     run.launcher.kill()
+                if site:
+                    site.close()
             victims = dict(collections.Counter(victim for victim, _ in kills))
             print(
                 f"{agent}: came through {victims}, a damaged checkpoint"

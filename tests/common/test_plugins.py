@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 
 import volley as api
 from tests.support.agents import configure, make_agent, play_batch, update_context
@@ -125,6 +126,13 @@ def test_volleys_own_modules_are_no_part_of_a_plugin(monkeypatch):
     monkeypatch.setattr(plugins, "_modules_before_any", frozenset)
     found = plugins.user_modules()
     assert "tests.support.runs" in found and not [n for n in found if n.startswith("volley.")]
+
+
+def test_autographs_temporary_modules_are_no_part_of_a_plugin(monkeypatch):
+    monkeypatch.setattr(plugins, "_modules_before_any", frozenset)
+    tf.autograph.to_graph(plugins.short_name)
+    made = [name for name in sys.modules if "autograph_generated" in name]
+    assert made and not set(made) & set(plugins.user_modules())
 
 
 SLIPS = """

@@ -1,6 +1,7 @@
 """Test hosts: namespaces with their own name, addresses and mounts, on a switch of their own."""
 
 import contextlib
+import json
 import os
 import shlex
 import shutil
@@ -137,6 +138,23 @@ class Site:
             f"ip link set {cable} master br0 up"
         )
         host.shell(f"ip address add {address} dev {interface} && ip link set {interface} up")
+
+    def serve_ssh(self):
+        """Starts sshd on every host, and gives a cluster file's `ssh` section."""
+        require("sshd", "ssh")
+        key, config = self.folder / "key", self.folder / "sshd_config"
+        self.head.shell("ssh-keygen -q -t ed25519 -N '' -f key")
+        config.write_text(
+            f"HostKey {key}\nAuthorizedKeysFile {key}.pub\nStrictModes no\nPidFile none\n"
+        )
+        for host in self.hosts:
+            host.shell("mount -t tmpfs own /run && mkdir /run/sshd")
+            host.serve("/usr/sbin/sshd", "-D", "-e", "-f", config)
+            wait_for(lambda host=host: 22 in host.listening_ports())
+        options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "LogLevel=error"]
+        # The task looks for `done` in the folder, and `cat` must not eat what the launcher sends.
+        setup = [f"cd {self.folder}", "cat", SOURCE_LINE]
+        return json.dumps({"identity_file": str(key), "options": options, "setup": setup})
 
     def task(self, name):
         return f"--env={self.home / TASKS.name}:{name}"

@@ -24,6 +24,8 @@ class Source(NamedTuple):
     code: Path  # the file that is read: the original, or a run's copy
 
 
+_AUTOGRAPH_PREFIX = "__autograph_generated_file"  # TensorFlow's temporary modules
+
 # By module, for those that Python's own search would not find, or would find edited.
 _SOURCES: dict[str, Source] = {}
 
@@ -87,9 +89,8 @@ def user_modules() -> dict[str, str]:
     found = {}
     for name in sorted(set(sys.modules) - _modules_before_any()):
         origin = getattr(vars(sys.modules[name]).get("__spec__"), "origin", None) or ""
-        if origin.endswith(".py") and not any(
-            map(Path(origin).resolve().is_relative_to, installed)
-        ):
+        is_source = origin.endswith(".py") and not name.startswith(_AUTOGRAPH_PREFIX)
+        if is_source and not any(map(Path(origin).resolve().is_relative_to, installed)):
             found[name] = origin
     return found
 

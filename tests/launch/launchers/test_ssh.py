@@ -1,6 +1,5 @@
 import pytest
 
-from tests.support import hosts
 from tests.support.runs import sets, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -10,16 +9,7 @@ ODD = "it's $HOME; `id` é"
 
 @pytest.fixture
 def cluster(site):
-    hosts.require("sshd", "ssh")
-    folder = site.folder
-    site.head.shell("ssh-keygen -q -t ed25519 -N '' -f key")
-    (folder / "sshd_config").write_text(
-        f"HostKey {folder}/key\nAuthorizedKeysFile {folder}/key.pub\nStrictModes no\nPidFile none\n"
-    )
-    for host in site.hosts:
-        host.shell("mount -t tmpfs own /run && mkdir /run/sshd")
-        host.serve("/usr/sbin/sshd", "-D", "-e", "-f", folder / "sshd_config")
-        wait_for(lambda host=host: ":22 " in host.shell("ss -Hltn"))
+    ssh = site.serve_ssh()
 
     def write(actor_hosts="[left, root@right]"):
         return site.cluster(f"""
@@ -27,13 +17,7 @@ def cluster(site):
             actor:
               hosts: {actor_hosts}
               env: {{ODD: "{ODD}"}}
-            ssh:
-              identity_file: {folder}/key
-              options: [StrictHostKeyChecking=no, UserKnownHostsFile=/dev/null, LogLevel=error]
-              setup:
-                - cd {folder} # where the task looks for `done`
-                - cat # must not eat what the launcher sends
-                - {hosts.SOURCE_LINE}
+            ssh: {ssh}
         """)
 
     return write

@@ -70,7 +70,7 @@ def test_a_replay_run_outlives_its_actor_and_its_learner_and_stops_on_a_signal(v
 def test_a_reward_that_is_not_finite_ends_a_replay_run(volley):
     (volley.folder / "nan_reward").touch()
     result = volley.train("--agent=dqn", task("Faulty"), *sets(agent__warmup_steps=0), status=1)
-    assert re.search(r"is nan.* in steps/reward", result.stderr)
+    assert "gave NaN or infinity in its reward" in result.stderr
 
 
 def test_a_replay_that_would_outgrow_memory_is_refused_with_the_size_that_fits():

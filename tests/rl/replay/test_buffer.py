@@ -11,6 +11,7 @@ import tree
 
 from tests.support.agents import configure, make_agent, tensors
 from tests.support.tables import ENGINES, Listener, connected, free_endpoint
+from volley.common.errors import RunError
 from volley.envs.factory import make_envs
 from volley.launch.config.run_config import TablesConfig
 from volley.rl.acting.rollout_worker import RolloutWorker
@@ -129,6 +130,20 @@ def test_a_window_comes_with_the_priority_that_the_agent_gives_it_alone(settings
     drawn = [expected[each] for each in fingerprints(unpack_windows(sample.windows, agent.spec))]
     assert len(set(drawn)) > 3
     np.testing.assert_allclose(sample.probabilities, drawn / np.sum([*expected.values()]), 1e-4)
+
+
+@pytest.mark.parametrize(("field", "value"), [("reward", np.inf), ("observation", np.nan)])
+def test_a_round_with_a_value_that_is_not_finite_is_never_stored(field, value):
+    config = configure("CartPole-v1", agent="dqn")
+    agent = make_agent(config)
+    with open_buffers(config, agent, None) as ((buffer,), clients):
+        timesteps, size = play(config, agent, clients, rounds=1), buffer.size
+        getattr(timesteps[3].step, field)[1] = value
+        writer = WindowWriter(agent, buffer.table, clients, range(config.agent.envs), Monitor())
+        with pytest.raises(RunError, match=f"NaN or infinity in its {field}"):
+            writer.write(timesteps)
+        clients[0].flush()
+        assert buffer.size == size
 
 
 def test_new_priorities_give_the_importance_weights_of_the_formula():

@@ -14,7 +14,12 @@ class NotFiniteError(ArithmeticError):
 
 
 def fields_not_finite(batch: Nest) -> str:
-    return ", ".join(path for path, leaf in by_path(batch).items() if not np.isfinite(leaf).all())
+    leaves = ((path, np.asarray(leaf)) for path, leaf in by_path(batch).items())
+    return ", ".join(
+        path
+        for path, leaf in leaves
+        if leaf.dtype.kind not in "biu" and not np.isfinite(leaf).all()
+    )
 
 
 def check_finite(metrics: dict[str, float], batch: Nest) -> None:

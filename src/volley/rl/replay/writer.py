@@ -49,6 +49,7 @@ class WindowWriter:
 
     def write(self, timesteps: Sequence[TimeStep]) -> None:
         steps = join([self._with_one_screen(timestep.step) for timestep in timesteps], axis=0)
+        _check_rows(steps)
         rows = stored_columns(steps, np.stack([getattr(steps, name) for name in FLAGS], axis=-1))
         self._remember(steps._replace(observation=()), [each.state for each in timesteps])
         last_rows, windows, priorities = self._completed_windows()
@@ -97,6 +98,14 @@ class WindowWriter:
             _check_finite(priorities, windows)
         priorities[(steps.is_last if experience.skips_last_rows else steps.is_filler)[0]] = 0
         return last_rows, windows, priorities.reshape(len(firsts), -1)[: len(last_rows)]
+
+
+def _check_rows(steps: Step) -> None:
+    """Once saved with the buffer, such a row would end every resume."""
+    if fields := fields_not_finite({"observation": steps.observation, "reward": steps.reward}):
+        raise RunError(
+            f"the environment gave NaN or infinity in its {fields}, which a replay buffer refuses"
+        )
 
 
 def _check_finite(priority: np.ndarray, windows: Batch) -> None:
