@@ -64,6 +64,7 @@ nav:
       - docs/evaluation.md
       - docs/runtime.md
       - docs/run-directory.md
+      - docs/trackers.md
       - docs/studies.md
       - docs/troubleshooting.md
   - More machines:

@@ -14,7 +14,7 @@ import onnx
 import pyarrow.parquet as pq
 import pytest
 
-from tests.support import hosts, vertex
+from tests.support import hosts, trackers, vertex
 from tests.support.isolation import isolated
 from tests.support.made_up_runs import STORED
 from tests.support.runs import Run, sets
@@ -114,6 +114,7 @@ def test_with_no_extra(clean):
         ("data", "record", "run", "--out=games.parquet"),
         ("onnx", "export", "run", "--out=other", "--onnx"),
         ("report", "report", "run"),
+        ("wandb", "train", "--tracker=wandb"),
     ]:
         assert f"needs the extra '{extra}'" in clean("volley", *command, status=2).stderr
 
@@ -170,6 +171,24 @@ def test_the_extra_vertex(clean, tmp_path):
         clean("volley", "train", "--launcher=vertex", cluster, *CARTPOLE, **there)
         (name,) = service.jobs
         assert "pending" in clean("volley", "job", "show", name, **there).stdout
+
+
+def _track(clean, name):
+    """The tracker's process alone, which spares the seconds of training."""
+    clean.install(name)
+    directory = trackers.tracked_copy(clean.folder / "run", name)
+    code = "from volley.launch.trackers import sender; sender.main('run', 'id')"
+    ended = [*isolated(), "sh", "-c", 'echo finished | "$@"', "sh"]
+    env = trackers.LOCAL | {"HOME": str(directory.path)}
+    return clean("python", "-c", code, prefix=ended, env=env).stdout
+
+
+def test_the_extra_wandb(clean):
+    assert "offline-run" in _track(clean, "wandb")
+
+
+def test_the_extra_mlflow(clean):
+    assert "the experiment volley" in _track(clean, "mlflow")
 
 
 def test_the_extra_mujoco(clean):

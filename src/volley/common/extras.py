@@ -6,15 +6,18 @@ from volley.common.errors import InputError
 
 _MODULES = {
     "data": "pyarrow",
+    "mlflow": "mlflow",
     "onnx": "tf2onnx",
     "ray": "ray",
     "report": "matplotlib",
     "vertex": "vertexai",
+    "wandb": "wandb",
 }
 
 
 def is_installed(extra: str) -> bool:
-    return importlib.util.find_spec(_MODULES[extra]) is not None
+    spec = importlib.util.find_spec(_MODULES[extra])
+    return bool(spec and spec.origin)  # a mere folder, such as W&B's own `wandb/`, has none
 
 
 def require(extra: str, purpose: str) -> None:

@@ -22,6 +22,7 @@ LOGS = "logs"
 PLUGINS = "plugins"
 REPLAY = "replay"
 TENSORBOARD = "tensorboard"
+VIDEOS = "videos"
 
 PLUGIN_INDEX = f"{PLUGINS}/index.json"
 TRAIN_LOG = f"{LOGS}/train.log"  # the output of a run that a sweep has started
@@ -40,6 +41,9 @@ REPLAY_INDEX = "index.npz"
 REPLAY_UNFINISHED = "unfinished"  # where Reverb writes
 REPLAY_MANIFEST = "manifest.json"  # in each of Reverb's numbered saves
 
+# Inside VIDEOS
+UNFINISHED_VIDEO = ".unfinished.mp4"
+
 # Suffixes for a file that is renamed because it is damaged, or is not the run's own
 DAMAGED = ".damaged"
 OTHER = ".other"
@@ -51,6 +55,10 @@ def checkpoint(frames: int) -> str:
 
 def milestone(frames: int) -> str:
     return f"milestone-{frames:013d}{CHECKPOINT_SUFFIX}"
+
+
+def video(frames: int) -> str:
+    return f"frames-{frames:013d}.mp4"
 
 
 def replay_segment(number: int) -> str:
@@ -71,6 +79,6 @@ def log(name: str) -> str:
 
 
 def number_in(name: str, name_of: Callable[[int], str]) -> int | None:
-    """Inverts `checkpoint`, `milestone`, `replay_segment` or `events`, or else gives None."""
+    """Inverts a function that numbers names, such as `checkpoint`, or else gives None."""
     digits = re.search(r"[0-9]+", name)
     return int(digits[0]) if digits and name == name_of(int(digits[0])) else None

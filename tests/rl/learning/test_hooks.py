@@ -1,16 +1,13 @@
-import json
 from pathlib import Path
 
 import pytest
 
 from tests.support import hooks as test_hooks
 from tests.support.agents import configure, make_agent
-from tests.support.runs import sets
 from volley import api
 from volley.common.errors import InputError
 from volley.launch.config import config_files
 from volley.launch.config.resolve import resolve
-from volley.launch.rundir import run_state, stored_runs
 from volley.rl.core.monitor import Monitor
 from volley.rl.learning.hooks import EvaluationResult, Hooks, hook_class
 from volley.rl.storage import checkpoints
@@ -78,32 +75,3 @@ def test_the_example_keeps_its_patience_over_a_resume(tmp_path, agent):
             hooks.call("on_evaluation", EvaluationResult(0, score, []))
         storage.save()
         assert hooks.stop_reason == (reason and f"EarlyStopping: {reason}")
-
-
-@pytest.mark.slow
-def test_a_hook_that_raises_loses_nothing_and_another_stops_the_resumed_run(volley):
-    run, counting = volley.run, f"{FILE}:Counting"
-    brief = sets(agent__optimizer="adam", agent__warmup_steps=200, learner__log_seconds=0)
-    flags = "--agent=dqn", "--env=CartPole-v1", f"--hooks={FILE}:Raising,{counting}", *brief
-    failed = volley.train(*flags, status=1)
-    assert failed.stderr.count("KeyError: 'no such thing'") == 1
-    assert "Raising failed in on_update" in failed.stderr and "Restarting" not in failed.stdout
-    assert "Counting gets no evaluation" in failed.stdout
-    assert run.saved_frames == run.metrics[-1]["frames"] > 500
-    assert run_state.state_of(*stored_runs.find([str(run.path)])).name == "stopped"
-
-    evaluator = sets(evaluator__every_frames=1000, evaluator__episodes=2)
-    output = volley.train(f"--hooks={counting},{EARLY_STOPPING}", *evaluator).stdout
-    assert "Stopped by the hook Counting: 2 games will do" in output and "refill" not in output
-    assert run_state.state_of(*stored_runs.find([str(run.path)])).name == "finished"
-    assert "early_stopping.py" in json.dumps(run.json("plugins/index.json"))
-    run.assert_whole_records()
-    assert checkpoints.read(run.checkpoints[-1]).hook_states[counting] == {
-        "episodes": run.summary["episodes"],
-        "score": sum(row["score"] for row in run.rows()),
-        "updates": run.summary["learner_steps"],
-        "evaluations": len(run.rows("evaluations.csv")) / 2,
-    }
-    last = run.metrics[-1]
-    assert last["hooks/twice_the_loss"] == pytest.approx(2 * last["loss"])
-    assert last["hooks/evaluations"] >= 1 and run.metrics[0]["hooks/checkpoint_bytes"] > 0

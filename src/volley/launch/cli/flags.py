@@ -31,6 +31,7 @@ RUN = {
     "init_from=RUN": "start from what another run has learned",
     "stop_at_score=X": "stop once the last 20 games average this",
     "hooks=NAMES": "your own code to call during training, as file.py:class, with commas between",
+    "tracker=NAME": "also send the run to wandb or mlflow",
 }
 # Most flags are settings of the same name.
 _SETTINGS = [form.partition("=")[0] for form in (*RECIPE, *RUN, "launcher")]

@@ -22,6 +22,7 @@ _SHORTHANDS = {
     "actors": "actors.count",
     "launcher": "launcher.name",
     "dataset": "dataset.path",
+    "tracker": "tracker.name",
 }
 _DEFAULTS = {"agent.name": "ppo", "env.name": "pong", "preset": "fast"}
 # These choose the defaults of all the others.
@@ -43,6 +44,7 @@ _FREE_ON_RESUME = (
     "launcher.",
     "tables.",
     "dataset.",
+    "tracker.",
 )
 _SECTIONS: dict[str, Any] = {
     field.name: field.type

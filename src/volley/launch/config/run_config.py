@@ -60,6 +60,15 @@ class TablesConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class TrackerConfig:
+    name: Literal["wandb", "mlflow"] | None = None
+    project: str | None = None
+    group: str | None = None
+    video_every_frames: int | None = setting(None, 1)
+    wait_seconds: float = setting(30.0, 0, 1e6)
+
+
+@dataclasses.dataclass(frozen=True)
 class DatasetConfig:
     path: str | None = None
     epochs: int | None = setting(None, 1, 10**6)
@@ -80,6 +89,7 @@ class RunConfig:
     launcher: LauncherConfig
     tables: TablesConfig
     dataset: DatasetConfig
+    tracker: TrackerConfig
     preset: str = "fast"
     seed: int = setting(1, 0)
     frames: int = setting(2_000_000, 1, 10**13 - 1)

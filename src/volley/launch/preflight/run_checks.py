@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from volley.common import plugins
+from volley.common import extras, plugins
 from volley.common.errors import InputError, trying
 from volley.envs import specs
 from volley.envs.base import EnvSpec
@@ -122,6 +122,8 @@ def _check_devices(config: RunConfig, is_one_host: bool) -> None:
 
 
 def check_env_and_agent(config: RunConfig, resumed: Path | None, is_one_host: bool) -> Findings:
+    if tracker := config.tracker.name:
+        extras.require(tracker, f"--tracker={tracker}")
     for reference in config.hooks:
         hooks.hook_class(reference)
     spec = probe_spec(config.env)

@@ -14,7 +14,15 @@ from volley.launch.rundir.stored_runs import StoredRun
 
 Settings = Mapping[str, Any]
 
-_PLACEMENT = ("learner.", "actors.", "evaluator.", "checkpoint.", "launcher.", "tables.")
+_PLACEMENT = (
+    "learner.",
+    "actors.",
+    "evaluator.",
+    "checkpoint.",
+    "launcher.",
+    "tables.",
+    "tracker.",
+)
 _NOT_HYPERPARAMETERS = ("seed", "env.name", "stop_at_score", "hooks")
 # Screens are bounded, and no wrapper of Gymnasium's is around them.
 _UNUSED_ON_ATARI = ("agent.normalize_observations", "env.keep_statistics", "env.largest_bound")

@@ -66,7 +66,8 @@ def _try(run: CheckedRun, slot: Slot) -> _Trial:
     experience, settings = config.agent.experience, config.flat()
     steps = max(_TRIAL_BATCHES * experience.batch_unrolls * experience.length_steps, _TRIAL_STEPS)
     brief: dict[str, Any] = {"frames": steps * run.spec.frames_per_step, "stop_at_score": None}
-    brief |= {"evaluator.every_frames": None, "checkpoint.replay_seconds": None, "hooks": ()}
+    brief |= {"evaluator.every_frames": None, "checkpoint.replay_seconds": None}
+    brief |= {"hooks": (), "tracker.name": None}
     if not slot.gpus:  # as on a cluster's login node
         brief |= {key: "cpu" for key in settings if key.endswith(".device")}
         brief["learner.device_count"] = 1

@@ -89,6 +89,10 @@ class Child:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
+    def spare(self) -> None:
+        """Has `kill_descendants` leave it alone."""
+        _INHERITED.add(psutil.Process(self._reaper))
+
     def kill(self) -> None:
         """Ends the child and all that it started."""
         self.send_signal(signal.SIGKILL)

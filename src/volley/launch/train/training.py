@@ -28,6 +28,7 @@ from volley.launch.supervisor.supervisor import Supervisor
 from volley.launch.supervisor.workers import ProcessWorker, start_inline
 from volley.launch.system import cores, network, runtime, signals
 from volley.launch.system.display import describe_score, open_display, say
+from volley.launch.trackers.process import tracking
 from volley.rl.distributed import ports
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.tables import engines
@@ -116,6 +117,8 @@ def _supervise(
         say(_describe_plan(config, placement, directory))
         for notice in _notices(setup, spec):
             say(notice)
+        if config.tracker.name:
+            stack.enter_context(tracking(directory))
         seconds = 1e9 if debug else contact_seconds(config, is_one_host=not cluster)
         # It makes a new key for the tables, which other hosts get with their job.
         chief = Endpoint(directory.run_id, 0, contact_seconds=seconds, engine=config.tables.engine)

@@ -1,0 +1,56 @@
+"""One run through all that a researcher adds to training. A start costs too much for one each."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support import hooks
+from tests.support.isolation import isolated
+from tests.support.runs import sets
+from tests.support.trackers import LOCAL, MlflowRun
+from volley.launch.rundir import run_state, stored_runs
+from volley.rl.storage import checkpoints
+
+RAISING, COUNTING = (f"{hooks.__file__}:{name}" for name in ("Raising", "Counting"))
+EARLY_STOPPING = f"{Path(__file__).parents[3]}/examples/early_stopping.py:EarlyStopping"
+MLFLOW_FINISHED, MLFLOW_FAILED = 3, 4
+
+
+def state_of(run):
+    return run_state.state_of(*stored_runs.find([str(run.path)])).name
+
+
+@pytest.mark.slow
+def test_a_tracked_run_loses_nothing_to_a_hook_that_raises_and_is_stopped_by_another(volley):
+    run, store, cut_off = volley.run, volley.folder / "mlruns", {"prefix": isolated(), "env": LOCAL}
+    brief = sets(agent__optimizer="adam", agent__warmup_steps=200, learner__log_seconds=0)
+    own = f"--hooks={RAISING},{COUNTING}", "--tracker=mlflow"
+    failed = volley.train("--agent=dqn", "--env=CartPole-v1", *own, *brief, status=1, **cut_off)
+    assert failed.stderr.count("KeyError: 'no such thing'") == 1
+    assert "Raising failed in on_update" in failed.stderr and "Restarting" not in failed.stdout
+    assert "Counting gets no evaluation" in failed.stdout
+    assert run.saved_frames == run.metrics[-1]["frames"] > 500
+    assert (state_of(run), MlflowRun(store).status) == ("stopped", MLFLOW_FAILED)
+
+    evaluator = sets(evaluator__every_frames=1000, evaluator__episodes=2)
+    output = volley.train(f"--hooks={COUNTING},{EARLY_STOPPING}", *evaluator, **cut_off).stdout
+    assert "Stopped by the hook Counting: 2 games will do" in output and "refill" not in output
+    assert "early_stopping.py" in json.dumps(run.json("plugins/index.json"))
+    run.assert_whole_records()
+    assert checkpoints.read(run.checkpoints[-1]).hook_states[COUNTING] == {
+        "episodes": run.summary["episodes"],
+        "score": sum(row["score"] for row in run.rows()),
+        "updates": run.summary["learner_steps"],
+        "evaluations": len(run.rows("evaluations.csv")) / 2,
+    }
+    last = run.metrics[-1]
+    assert last["hooks/twice_the_loss"] == pytest.approx(2 * last["loss"])
+    assert last["hooks/evaluations"] >= 1 and run.metrics[0]["hooks/checkpoint_bytes"] > 0
+
+    tracked = MlflowRun(store)
+    assert (state_of(run), tracked.status) == ("finished", MLFLOW_FINISHED)
+    assert tracked.metric("episodes") == [(m["frames"], m["episodes"]) for m in run.metrics]
+    assert tracked.text("params/agent.name") == "dqn"
+    assert tracked.text("tags/evaluator.every_frames") == "1000"
+    assert tracked.text("tags/summary/weights_sha256") == run.summary["weights_sha256"]
