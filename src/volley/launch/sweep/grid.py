@@ -14,7 +14,7 @@ from volley.launch.config import config_files
 Layer = Mapping[str, Any]
 
 # One value of these is a list, so it takes a list of lists to make a grid.
-_LIST_SETTINGS = ("env.wrappers",)
+_LIST_SETTINGS = ("env.wrappers", "hooks")
 _MAX_NAME_BYTES = 160  # a variant's name is also its folder's
 
 
