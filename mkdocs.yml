@@ -61,6 +61,7 @@ nav:
       - docs/extending.md
       - docs/hooks.md
       - docs/configuration.md
+      - docs/schedules.md
       - docs/evaluation.md
       - docs/runtime.md
       - docs/run-directory.md

@@ -1,5 +1,6 @@
 """One run through all that a researcher adds to training. A start costs too much for one each."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -26,6 +27,7 @@ def test_a_tracked_run_loses_nothing_to_a_hook_that_raises_and_is_stopped_by_ano
     run, store, cut_off = volley.run, volley.folder / "mlruns", {"prefix": isolated(), "env": LOCAL}
     brief = sets(agent__optimizer="adam", agent__warmup_steps=200, learner__log_seconds=0)
     own = f"--hooks={RAISING},{COUNTING}", "--tracker=mlflow"
+    own += tuple(sets(agent__learning_rate="0:1e-3,1M:0", agent__warmup_updates=0))
     failed = volley.train("--agent=dqn", "--env=CartPole-v1", *own, *brief, status=1, **cut_off)
     assert failed.stderr.count("KeyError: 'no such thing'") == 1
     assert "Raising failed in on_update" in failed.stderr and "Restarting" not in failed.stdout
@@ -47,6 +49,10 @@ def test_a_tracked_run_loses_nothing_to_a_hook_that_raises_and_is_stopped_by_ano
     last = run.metrics[-1]
     assert last["hooks/twice_the_loss"] == pytest.approx(2 * last["loss"])
     assert last["hooks/evaluations"] >= 1 and run.metrics[0]["hooks/checkpoint_bytes"] > 0
+    for before, line in itertools.pairwise(run.metrics):
+        expected = pytest.approx(1e-3 * (1 - before["frames"] / 1e6))
+        assert line["schedules/learning_rate"] == expected
+        assert line.get("learning_rate") == expected or line["frames"] < 500
 
     tracked = MlflowRun(store)
     assert (state_of(run), tracked.status) == ("finished", MLFLOW_FINISHED)

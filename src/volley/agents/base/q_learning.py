@@ -101,8 +101,8 @@ def epsilon_greedy_action(
 def epsilon_schedule(config: QConfig, spec: EnvSpec, context: ActContext) -> tf.Tensor:
     """Falls linearly from 1, once learning has begun, to each environment's final epsilon."""
     if context.is_evaluation:
-        return tf.constant(config.evaluation_epsilon)
-    final = tf.constant(config.epsilon)
+        return tf.convert_to_tensor(config.evaluation_epsilon, tf.float32)
+    final = tf.convert_to_tensor(config.epsilon, tf.float32)
     if config.epsilon_ladder:  # Horgan et al., 2018
         final = 0.4 ** (1 + 7 * tf.cast(context.slot, tf.float32) / max(config.envs - 1, 1))
     if not config.epsilon_steps:

@@ -8,7 +8,7 @@ from volley.agents import agent_class
 from volley.common import files, plugins, settings
 from volley.common.errors import InputError, unknown
 from volley.envs.config import GAMES, PROTOCOLS, AtariConfig, EnvConfig, identify
-from volley.launch.config import presets
+from volley.launch.config import presets, schedules
 from volley.launch.config.older_configs import ADDED_SETTINGS
 from volley.launch.config.run_config import DatasetConfig, RunConfig
 from volley.launch.rundir.run_directory import strip_header
@@ -133,7 +133,7 @@ def _without_defaults(config: RunConfig, added: Layer) -> dict[str, Any]:
 
 def _normalize(layer: Layer) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    for key, value in layer.items():
+    for key, value in schedules.as_settings(layer).items():
         if key in _SECTIONS and value in ("", None):  # a heading with nothing under it
             continue
         key = _SHORTHANDS.get(key, key)
@@ -160,7 +160,7 @@ def _normalize(layer: Layer) -> dict[str, Any]:
 
 def _build(values: Layer, defaults: Layer) -> RunConfig:
     """`defaults` replace the preset's, for those settings that this agent and environment have."""
-    agent = agent_class(values["agent.name"])
+    agent, chosen = agent_class(values["agent.name"]), _section(values, "agent")
     sections = _SECTIONS | {"agent": agent.Config, "env": AtariConfig}
     is_atari = values["env.name"] in GAMES
     recipe = presets.recipe(agent, values["preset"], is_atari)
@@ -171,13 +171,15 @@ def _build(values: Layer, defaults: Layer) -> RunConfig:
         if key not in known:
             same_ending = [each for each in known if each.endswith("." + key.split(".")[-1])]
             raise unknown("setting", key, same_ending or [*known, *_SHORTHANDS])
+    first, scheduled = schedules.split(agent.Config, _section(values, "agent"), chosen)
+    values |= {f"agent.{name}": value for name, value in first.items()}
     built: dict[str, Any] = {
         name: settings.build(section, _section(values, name), f"{name}.")
         for name, section in sections.items()
         if name != "env"
     }
     plain = {k: settings.parse(RunConfig, k, v) for k, v in values.items() if "." not in k}
-    return RunConfig(env=_build_env(_section(values, "env")), **built, **plain)
+    return RunConfig(env=_build_env(_section(values, "env")), schedules=scheduled, **built, **plain)
 
 
 def _build_env(values: dict[str, Any]) -> EnvConfig:
@@ -191,7 +193,7 @@ def _build_env(values: dict[str, Any]) -> EnvConfig:
 
 
 def _keys(sections: Mapping[str, type]) -> list[str]:
-    keys = [name for name in _fields(RunConfig) if name not in sections]
+    keys = [name for name in _fields(RunConfig) if name not in (*sections, schedules.SECTION)]
     return keys + [f"{name}.{key}" for name, kind in sections.items() for key in _fields(kind)]
 
 

@@ -96,6 +96,8 @@ class RunConfig:
     stop_at_score: float | None = None
     init_from: str | None = None
     hooks: tuple[str, ...] = ()
+    # By the name of an agent's setting, which `agent` has at its first value.
+    schedules: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len(set(self.hooks)) < len(self.hooks):
@@ -121,4 +123,5 @@ class RunConfig:
 
     def flat(self) -> dict[str, Any]:
         """Gives every setting by the key that `--set` takes."""
-        return flatten(dataclasses.asdict(self))
+        values = flatten(dataclasses.asdict(self) | {"schedules": {}})
+        return values | {f"agent.{name}": text for name, text in self.schedules.items()}

@@ -135,11 +135,12 @@ def check_env_and_agent(config: RunConfig, resumed: Path | None, is_one_host: bo
     weights = checkpoint.policy if checkpoint else init_from.weights(config)
     has_plugin = any(plugins.is_plugin(str(config.flat().get(key))) for key in _PLUGIN_SETTINGS)
     has_replay = isinstance(config.agent.experience, Windows)
-    if weights or has_plugin or has_replay:  # otherwise it would only slow the start
+    needs_trace = has_plugin or config.schedules
+    if weights or needs_trace or has_replay:  # otherwise it would only slow the start
         source = str(resumed) if checkpoint else f"--init_from={config.init_from}"
         with tf.device("CPU"):  # a GPU might first compile its kernels
             agent = try_agent(config, spec, weights, source)
-            if has_plugin:
+            if needs_trace:
                 with trying(f"a trial update of {config.agent.name}"):
                     dry_run.trace_agent(agent)
             if has_replay:

@@ -12,10 +12,12 @@ from volley.common import seeds
 from volley.envs.base import EnvSpec
 from volley.launch.config.resolve import resolve
 from volley.launch.config.run_config import RunConfig
+from volley.launch.config.schedules import Schedule
 from volley.launch.rundir.run_directory import FORMAT
 from volley.launch.system import cores
 from volley.launch.system.cores import Placement
 from volley.rl.core.agent import DEFAULT_COMPUTE, Agent, Compute
+from volley.rl.core.scheduled import ScheduledSettings
 from volley.rl.distributed.devices import has_nvidia_driver
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.networks.layers import seeded
@@ -90,5 +92,10 @@ def build_agent(
     config: RunConfig, spec: EnvSpec, compute: Compute = DEFAULT_COMPUTE, is_blank: bool = False
 ) -> Agent:
     """A blank agent is quicker to build, and of use only once it has been given weights."""
-    with seeded(None if is_blank else seeds.derive(config.seed, seeds.Stream.WEIGHTS)):
-        return agent_class(config.agent.name)(config.agent, spec, compute)
+    section, texts = type(config.agent), config.schedules.items()
+    scheduled = ScheduledSettings({k: Schedule(section, k, v, config.frames) for k, v in texts})
+    seed = None if is_blank else seeds.derive(config.seed, seeds.Stream.WEIGHTS)
+    with seeded(seed), scheduled.building(config.agent) as settings:
+        agent = agent_class(config.agent.name)(settings, spec, compute)
+    agent.scheduled_settings = scheduled
+    return agent

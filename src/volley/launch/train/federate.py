@@ -63,6 +63,7 @@ def federate(
     with files.creating_folder(path, overwrite=False) as folder:
         history = []
         for done in range(rounds):
+            agent.scheduled_settings.advance(done / rounds)
             chosen = [clients.ids[i] for i in sorted(generator.permutation(len(clients))[:drawn])]
             history.append(federation.round({c: recordings[c] for c in chosen}, done / rounds))
         steps = int(sum(metrics["examples"] for metrics in history))

@@ -184,7 +184,7 @@ def _notices(setup: Setup, spec: EnvSpec) -> Iterator[str]:
             f"warm-up (agent.warmup_steps={warmup_steps}), so nothing will be learned."
         )
     if config.frames != setup.before.frames:
-        yield _describe_new_budget(setup.before.frames, config.frames)
+        yield _describe_new_budget(setup.before.frames, config)
 
 
 def _describe_start(setup: Setup, is_named: bool) -> str:
@@ -212,12 +212,17 @@ def _describe_plan(config: RunConfig, placement: cores.Placement, directory: Run
     )
 
 
-def _describe_new_budget(old_frames: int, new_frames: int) -> str:
-    direction = "rises again" if new_frames > old_frames else "drops"
-    return (
-        f"The budget changes from {old_frames:,} to {new_frames:,} frames. The learning rate "
-        f"falls over the whole budget, so it now {direction} to its place on the new schedule."
-    )
+def _describe_new_budget(old_frames: int, config: RunConfig) -> str:
+    lines = [f"The budget changes from {old_frames:,} to {config.frames:,} frames."]
+    if "learning_rate" not in config.schedules:
+        direction = "rises again" if config.frames > old_frames else "drops"
+        lines.append(
+            f"The learning rate falls over the whole budget, so it now {direction} to its place "
+            "on the new schedule."
+        )
+    if config.schedules:
+        lines.append("A schedule that is a function, or in percent, moves with the budget.")
+    return " ".join(lines)
 
 
 def _describe_end(

@@ -16,6 +16,7 @@ from volley.envs.statistics import Moments, Statistics
 from volley.envs.step import BARE_STEP_SPEC, Step
 from volley.rl.core.batch import Batch
 from volley.rl.core.experience import Experience
+from volley.rl.core.scheduled import ScheduledSettings
 
 Metrics = dict[str, tf.Tensor]
 Variables = dict[str, tf.Variable]
@@ -89,6 +90,8 @@ class Agent(abc.ABC):
     PRESETS: ClassVar[Presets] = {"fast": {}}
     OUTSIDE_ATARI: ClassVar[Presets] = {}
 
+    scheduled_settings = ScheduledSettings({})  # whoever builds the agent replaces it
+
     def __init__(self, config: Any, spec: EnvSpec, compute: Compute = DEFAULT_COMPUTE) -> None:
         self.config = config
         self.spec = spec
@@ -98,7 +101,7 @@ class Agent(abc.ABC):
     @property
     def published_variables(self) -> Variables:
         """What is published, saved and evaluated."""
-        return self.policy | self.env_statistics.variables
+        return self.policy | self.env_statistics.variables | self.scheduled_settings.variables
 
     @property
     @abc.abstractmethod

@@ -44,6 +44,10 @@ class Chief:
         is_ended_by_hook = bool(self.hooks.stop_reason or self.hooks.failure)
         return is_over or is_ended_by_hook or counters.reached(self.stop_at_score)
 
+    @property
+    def _progress(self) -> float:
+        return self.storage.counters.frames / self.budget_frames
+
     def run(self) -> None:
         """Trains until it is finished or `Stopped`."""
         self._publish()
@@ -80,7 +84,8 @@ class Chief:
         return summary
 
     def _learn(self) -> None:
-        progress = self.storage.counters.frames / self.budget_frames
+        progress = self._progress
+        self.storage.note(self._scheduled_values)
         self.learner.broadcast(Command(trains=True, progress=progress))
         self.learner.trace()
         with self._stopwatch.timing("waiting"):
@@ -106,6 +111,7 @@ class Chief:
         self.hooks.call("on_update", metrics)
 
     def _publish(self) -> None:
+        self._scheduled_values = self.learner.trainer.advance_schedules(self._progress)
         self.control.publish(
             WeightsVersion(self.generation, self._version, self.storage.counters.frames)
         )

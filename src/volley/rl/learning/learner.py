@@ -138,6 +138,7 @@ class Learner:
         with contextlib.suppress(Stopped):
             while not (command := self.broadcast(Command())).is_finished:
                 if command.trains:
+                    self.trainer.advance_schedules(command.progress)
                     self.trace()
                     self.await_unrolls()
                     self.train(command.progress)

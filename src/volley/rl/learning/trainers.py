@@ -73,6 +73,9 @@ class Trainer(abc.ABC):
     def train(self, batch: Any, shares: list[Nest], progress: float) -> Iterator[Updates]:
         """Trains on a batch's `shares`, and yields wherever it is safe to stop."""
 
+    def advance_schedules(self, progress: float) -> dict[str, float]:
+        return self._agent.scheduled_settings.advance(progress)
+
     def _context(self, progress: float) -> UpdateContext:
         return UpdateContext(np.float32(progress), self._generator.integers(2**62, size=2))
 
