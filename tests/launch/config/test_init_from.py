@@ -1,6 +1,7 @@
 """`--init_from` brings all that was learned, with the settings that go with it."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 import numpy as np
@@ -118,6 +119,56 @@ def test_the_network_is_the_sources_whatever_the_preset(agent, preset):
 def test_another_agent_is_not_turned_into_the_source():
     with pytest.raises(InputError, match=r"--init_from=.*do not fit"):
         start_from(DQN, agent="rainbow")
+
+
+def save(folder, config, agent, *frames):
+    RunDirectory(folder).write_config(dataclasses.asdict(config))
+    learned = variables.read(agent.published_variables), variables.read(agent.state)
+    manager = checkpoints.CheckpointManager(folder, config.checkpoint, frames=0)
+    for count in frames:  # the first scores best
+        manager.save(checkpoints.Checkpoint(Counters(count, recent_scores=[-count]), {}, *learned))
+
+
+def test_any_checkpoint_may_be_named_and_brings_no_schedule(tmp_path):
+    own = {"agent": "pqn", "agent.optimizer": "adam", "agent.vector_units": 8, "env": "Acrobot-v1"}
+    config = resolve(own, {"checkpoint.milestone_frames": 1000, "agent.discount": "0:0.5,1M:1"})
+    (run := tmp_path / "12:30").mkdir()
+    save(run, config, make_agent(config), 10, 1024, 2048, 2100)
+    names = {"": 2100, ":best": 10, ":1k": 1024, ":2000": 2048, "/checkpoints/best.npz": 10}
+    for name, frames in names.items():
+        started, _, said = start_from(f"{run}{name}")
+        assert f" at {frames:,} frames: policy" in said
+        assert (started.agent.vector_units, started.schedules) == (8, {})
+    alone = (run / "checkpoints/best.npz").rename(tmp_path / "kept.npz")
+    assert start_from(alone, **own)[2].endswith("at 10 frames: policy. New: optimizer.")
+    for source, message in {f"{run}:3k": "Choices: newest, frames-", "best": "RUN:best"}.items():
+        with pytest.raises(InputError, match=message):
+            start_from(source, **own)
+
+
+def test_the_torso_goes_alone_into_another_agent_and_game(tmp_path):
+    config = resolve({"env": "pong", "agent.optimizer": "adam", "agent.hidden_units": 16})
+    source = make_agent(config)
+    source.network.encoder.images["0"].screens_seen.assign(10_000.0)
+    save(tmp_path, config, source, 10)
+    other = {"agent": "rainbow", "env": "breakout", "agent.optimizer": "adam", "seed": 2}
+    with pytest.raises(InputError, match="pass --init_parts=torso"):
+        start_from(tmp_path, **other)
+
+    config, agent, said = start_from(tmp_path, init_parts="torso", **other)
+    loaded, new, not_needed = re.split(r"\. New: |\. Not needed: ", said)
+    assert loaded.endswith(": encoder/images, encoder/hidden, encoder/norm")
+    assert {"action_head", "value_head", "target", "optimizer"} < set(new.split(", "))
+    assert "encoder/hidden/" in new and not_needed == "policy_head."
+    for name, array in variables.read(source.policy).items():
+        if name.startswith("encoder/"):
+            np.testing.assert_equal(agent.policy[name].numpy(), 0 if "seen" in name else array)
+    assert config.agent.epsilon_steps > 0
+
+    said = start_from(tmp_path, init_parts="torso", **other, **{"agent.hidden_units": 8})[2]
+    assert "frames: encoder/images. New: encoder/hidden, " in said
+    with pytest.raises(InputError, match="do not fit"):
+        start_from(tmp_path, init_parts="torso", env="CartPole-v1")
 
 
 def test_play_does_not_go_back_to_random_unless_the_user_says_so():

@@ -8,7 +8,7 @@ from volley.launch.cli import flags
 from volley.launch.system import forking, runtime
 
 OPEN_FLAGS = {
-    "checkpoint=NAME": "for a run: newest (the default), best, or a file in its checkpoints/",
+    "checkpoint=NAME": "for a run: newest (the default), best, a milestone as 2M, or a file",
     "set=KEY=VALUE": "launcher.compile_seconds, the time that opening a run may take",
 }
 PLAY_FLAGS = OPEN_FLAGS | {

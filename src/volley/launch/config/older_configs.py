@@ -25,6 +25,7 @@ ADDED_SETTINGS: Mapping[str, Any] = {
     "agent.average_updates": 1,
     **_SINCE_0_2_0,
     "hooks": (),
+    "init_parts": "all",
     "tables.engine": "native",  # either engine goes on from the other's saves
     "launcher.trusted_network": False,  # only the user can declare that
 }

@@ -95,11 +95,14 @@ class RunConfig:
     frames: int = setting(2_000_000, 1, 10**13 - 1)
     stop_at_score: float | None = None
     init_from: str | None = None
+    init_parts: Literal["all", "torso"] = "all"
     hooks: tuple[str, ...] = ()
     # By the name of an agent's setting, which `agent` has at its first value.
     schedules: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if self.init_parts != "all" and not self.init_from:
+            raise InputError(f"--init_parts={self.init_parts} needs --init_from")
         if len(set(self.hooks)) < len(self.hooks):
             raise InputError(f"hooks gives {max(self.hooks, key=self.hooks.count)} twice")
         slots = self.agent.experience.slots

@@ -65,7 +65,7 @@ class Schedule:
         return parts
 
     def _parse_place(self, place: str, unit: str) -> float:
-        what, high = f"a point of {self._key}", 100 if unit else settings.LARGEST
+        what, high = f"a point of {self._key}", 100 if place.endswith("%") else settings.LARGEST
         number = settings.parse_number(what, place.removesuffix("%"), float, 0, high)
         if unit and number and not place.endswith(unit):
             raise InputError(f"{self._key} has points both in frames and in percent. Use one kind")

@@ -2,10 +2,9 @@
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from volley.common import files, run_files, settings
+from volley.common import settings
 from volley.common.errors import InputError, unknown
 from volley.envs import specs
 from volley.envs.config import EnvConfig
@@ -49,7 +48,7 @@ def open_source(
     plugin_copies.use(directory.path)
     runtime.silence_first_xla_log()
     env = resolve(stored, *layers).env
-    checkpoint = _read_checkpoint(directory.path, checkpoint_name or "newest")
+    checkpoint = checkpoints.read_named(directory.path, checkpoint_name or "newest")
     message = f"this agent cannot play {env.name}"
     agent = run_checks.try_agent(resolve(stored), probe_spec(env), checkpoint.policy, message)
     return Source(env, agent, checkpoint.counters.frames)
@@ -121,17 +120,3 @@ def _env_of(policy: Policy, layers: Sequence[Layer]) -> EnvConfig:
     if ours != theirs:
         raise InputError(f"{message}: its action is {ours}, and the environment's {theirs}")
     return env
-
-
-def _read_checkpoint(run: Path, name: str) -> checkpoints.Checkpoint:
-    if name == "newest":
-        checkpoint = checkpoints.read_newest(run, warn=print)
-        if checkpoint is None:
-            raise InputError(f"{run} has no checkpoint yet")
-        return checkpoint
-    folder, suffix = run / run_files.CHECKPOINTS, run_files.CHECKPOINT_SUFFIX
-    for path in (folder / f"{name}{suffix}", folder / name, files.typed_path(name)):
-        if path.is_file():
-            return checkpoints.read(path)
-    names = ["newest", *sorted(path.stem for path in folder.glob(f"*{suffix}"))]
-    raise InputError(f"{run} has no checkpoint {name!r}. Choices: {', '.join(names)}")

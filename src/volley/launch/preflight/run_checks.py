@@ -100,7 +100,14 @@ def try_agent(
 def check_inputs(config: RunConfig, spec: EnvSpec) -> Agent:
     """Checks what does not depend on the host that a new run will get."""
     _check_dataset(config, spec)
-    return try_agent(config, spec, init_from.weights(config), f"--init_from={config.init_from}")
+    return _try_new_agent(config, spec)
+
+
+def _try_new_agent(config: RunConfig, spec: EnvSpec) -> Agent:
+    agent = try_agent(config, spec, None, config.agent.name)
+    if config.init_from:
+        init_from.load(agent, config)
+    return agent
 
 
 def _check_dataset(config: RunConfig, spec: EnvSpec) -> EnvSpec:
@@ -132,14 +139,15 @@ def check_env_and_agent(config: RunConfig, resumed: Path | None, is_one_host: bo
     spec = _check_dataset(config, spec)
     # The learner gives the warnings.
     checkpoint = resumed and checkpoints.read_newest(resumed, warn=lambda _: None)
-    weights = checkpoint.policy if checkpoint else init_from.weights(config)
     has_plugin = any(plugins.is_plugin(str(config.flat().get(key))) for key in _PLUGIN_SETTINGS)
     has_replay = isinstance(config.agent.experience, Windows)
     needs_trace = has_plugin or config.schedules
-    if weights or needs_trace or has_replay:  # otherwise it would only slow the start
-        source = str(resumed) if checkpoint else f"--init_from={config.init_from}"
+    if checkpoint or config.init_from or needs_trace or has_replay:  # or it would slow the start
         with tf.device("CPU"):  # a GPU might first compile its kernels
-            agent = try_agent(config, spec, weights, source)
+            if checkpoint:
+                agent = try_agent(config, spec, checkpoint.policy, str(resumed))
+            else:
+                agent = _try_new_agent(config, spec)
             if needs_trace:
                 with trying(f"a trial update of {config.agent.name}"):
                     dry_run.trace_agent(agent)

@@ -5,6 +5,7 @@ only if its name and its header say so. No other is resumed from, pruned or over
 """
 
 import collections
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
@@ -14,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from volley.common import files, run_files
+from volley.common.errors import InputError
 from volley.common.run_files import BEST, BEST_TRAINING
-from volley.common.settings import setting
+from volley.common.settings import parse_number, setting
 from volley.rl.storage import archives, starts
 from volley.rl.storage.archives import DamagedError
 from volley.rl.storage.counters import Counters, passes_mark
@@ -155,6 +157,34 @@ def read_newest(run_directory: Path, warn: Callable[[str], None]) -> Checkpoint 
             f"every checkpoint in {run_directory / run_files.CHECKPOINTS} is damaged"
         )
     return None
+
+
+def read_named(run: Path, name: str) -> Checkpoint:
+    """Takes `newest`, a file, or frames such as `2M` for the first milestone from there on."""
+    if name == "newest":
+        checkpoint = read_newest(run, warn=print)
+        if checkpoint is None:
+            raise InputError(f"{run} has no checkpoint yet")
+        return checkpoint
+    folder, suffix = run / run_files.CHECKPOINTS, run_files.CHECKPOINT_SUFFIX
+    stored = sorted(folder.glob(f"*{suffix}"))
+    paths = [folder / f"{name}{suffix}", folder / name, files.typed_path(name)]
+    with contextlib.suppress(InputError):
+        frames = parse_number("frames", name, int, 1)
+        paths += [
+            p for p in stored if (run_files.number_in(p.name, run_files.milestone) or 0) >= frames
+        ]
+    for path in paths:
+        if path.is_file():
+            return read(path)
+    names = ["newest", *sorted(path.stem for path in stored)]
+    raise InputError(f"{run} has no checkpoint {name!r}. Choices: {', '.join(names)}")
+
+
+def is_from(run: Path, path: Path) -> bool:
+    """Whether nothing in a checkpoint's header says that another run wrote it."""
+    header = _header_of(path)
+    return header is not None and header.run_id in (None, run_id_of(run))
 
 
 class CheckpointManager:
