@@ -62,6 +62,7 @@ nav:
       - docs/hooks.md
       - docs/configuration.md
       - docs/schedules.md
+      - docs/environments.md
       - docs/evaluation.md
       - docs/runtime.md
       - docs/run-directory.md

@@ -45,6 +45,7 @@ class A2c(vx.NetworkAgent):
     def act(self, step: vx.Step, state: Any, context: vx.ActContext) -> tuple:
         """Runs in the actors. The extras come back with the steps."""
         policy, value = self.network(step.observation, step.is_first, state)
+        policy = vx.Categorical(policy.logits, step.action_mask)
         action = vx.actions.from_index(self.spec.action, policy.sample(context.seed))
         return action, {"value": value}, state
 
@@ -58,6 +59,7 @@ class A2c(vx.NetworkAgent):
     def loss(self, minibatch: vx.Batch, context: vx.UpdateContext) -> vx.Loss:
         steps = minibatch.steps
         policy, value = self.network(steps.observation, steps.is_first, ())
+        policy = vx.Categorical(policy.logits, steps.action_mask)
         advantage = steps.extras["target"] - value
         log_pi = policy.log_probability(vx.actions.to_index(self.spec.action, steps.action))
         is_real = tf.cast(~steps.is_last, tf.float32)  # an episode's last row is no step

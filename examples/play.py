@@ -7,6 +7,7 @@ python play.py exports/pong --episodes=3
 import argparse
 import functools
 import importlib.util
+import inspect
 import json
 import operator
 import os
@@ -82,18 +83,32 @@ class Atari:
         return *(result[0] for result in results), {"life_lost": life_lost}
 
 
+def load(reference: str) -> Callable:
+    """Gives what makes an environment or a wrapper."""
+    import gymnasium
+
+    source, _, name = reference.rpartition(":")
+    if source.endswith(".py"):
+        return runpy.run_path(source)[name]
+    if source and name.isidentifier():
+        return getattr(importlib.import_module(source), name)
+    return functools.partial(gymnasium.make, reference)
+
+
 def make_env(settings: dict[str, Any]) -> Any:
+    kwargs, wrappers = settings.get("kwargs", {}), settings.get("wrappers", [])
     if "protocol" in settings:
+        if kwargs or wrappers:
+            raise SystemExit("only `volley eval` plays Atari with env.kwargs or env.wrappers")
         return Atari(settings)
     import gymnasium
 
-    source, _, name = settings["name"].rpartition(":")
-    if source.endswith(".py"):
-        env = runpy.run_path(source)[name]()
-    elif source and name.isidentifier():
-        env = getattr(importlib.import_module(source), name)()
-    else:
-        env = gymnasium.make(settings["name"])
+    make = load(settings["name"])
+    if settings.get("vectorize") or "num_envs" in inspect.signature(make).parameters:
+        raise SystemExit("only `volley eval` plays a vector environment")
+    env = make(**kwargs)
+    for wrapper in wrappers:
+        env = load(wrapper)(env)
     return gymnasium.wrappers.TimeLimit(env, settings["max_episode_frames"])
 
 
@@ -116,6 +131,20 @@ def load_statistics(env: Any, statistics: list[dict]) -> Any:
     return scorer
 
 
+def flags(mask: Any, port: dict | None) -> np.ndarray | None:
+    """Takes an action mask that is one array, or a tuple of them."""
+    return port and (np.ones(port["shape"]) if mask is None else np.hstack(mask))
+
+
+def action_in(outputs: Arrays, policy: dict, spec: dict, path: list) -> Any:
+    """Puts together an action that is a Dict or a Tuple."""
+    if "dict" in spec:
+        return {k: action_in(outputs, policy, x, [*path, k]) for k, x in spec["dict"].items()}
+    if "tuple" in spec:
+        return tuple(action_in(outputs, policy, x, [*path, i]) for i, x in enumerate(spec["tuple"]))
+    return next(outputs[name] for name, port in policy["outputs"].items() if port["path"] == path)
+
+
 def play(policy: dict, model: Callable, env: Any, seed: int) -> Iterator[float]:
     """Yields the rewards of one game."""
     random = np.random.default_rng(seed)
@@ -130,6 +159,7 @@ def play(policy: dict, model: Callable, env: Any, seed: int) -> Iterator[float]:
             "life_lost": info.get("life_lost", False),
             "is_last": False,
             "is_terminal": False,
+            "action_mask": flags(info.get("action_mask"), policy["inputs"].get("action_mask")),
         }
         inputs = {}
         for name, port in policy["inputs"].items():
@@ -142,8 +172,12 @@ def play(policy: dict, model: Callable, env: Any, seed: int) -> Iterator[float]:
                 inputs[name] = np.array([leaf], port["dtype"])
         outputs = {name: rows[0] for name, rows in model(inputs).items()}
         state = {name: outputs[f"next_{name}"] for name in state}
-        action = outputs["action"]
-        if policy["plays_samples"] and "probabilities" in outputs:
+        action = action_in(outputs, policy, policy["action"], ["action"])
+        if (
+            policy["plays_samples"]
+            and "probabilities" in outputs
+            and policy["action"].get("shape") == []
+        ):
             chances = outputs["probabilities"].astype(np.float64)
             index = random.choice(len(chances), p=chances / chances.sum())
             action = policy["action"]["minimum"] + index

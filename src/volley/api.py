@@ -67,8 +67,8 @@ def _arguments(flags: Mapping[str, Any], settings: Mapping[str, Any] | None) -> 
 
 def _text(value: Any) -> str:
     """Turns a class or a function into the reference by which every role loads it."""
-    if isinstance(value, list | tuple):
-        return json.dumps([*map(_text, value)])
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, default=_text)
     if not callable(value):
         return str(value)
     name = getattr(value, "__qualname__", "")

@@ -23,7 +23,7 @@ def test_actions_meet_lopsided_bounds_and_stay_unscaled_without_any():
         ("sac", "Unbounded", "finite bounds, or use ppo"),
         ("sac", "pong", r"sac needs one Box of floats, but the action is int32\[\]"),
         ("dqn", "Aim", r"dqn needs one Discrete action, but the action is float32\[2\]"),
-        ("ppo", "Keyboard", r"ppo needs one Discrete action or one Box of floats.* int8\[3\]"),
+        ("sac", "Keyboard", r"int8\[3\].* take this action: ppo, impala, bc, pqn, dqn, .*r2d2$"),
     ],
 )
 def test_an_action_space_that_does_not_fit_is_refused(agent, env, message):

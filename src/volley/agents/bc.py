@@ -6,6 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 import tree
 
+from volley.agents.base import action_spaces
 from volley.agents.base.configs import Hyperparameters, ReplayConfig
 from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.envs.base import EnvSpec
@@ -17,7 +18,13 @@ from volley.rl.core.batch import Batch
 from volley.rl.distributed.replicas import mean_share
 from volley.rl.networks import layers
 from volley.rl.networks.base import Network
-from volley.rl.networks.distributions import Categorical, Gaussian
+from volley.rl.networks.distributions import (
+    Categorical,
+    Factored,
+    PolicyDistribution,
+    policy_of,
+    with_mask,
+)
 
 # Without a floor, the loss on a deterministic expert would have no minimum.
 _MIN_LOG_DEVIATION = -4.0
@@ -29,15 +36,12 @@ class BcConfig(ReplayConfig):
     greedy: bool = True
 
     def check(self, spec: EnvSpec) -> None:
-        if not (actions.is_discrete(spec.action) or actions.is_continuous(spec.action)):
-            raise actions.unsupported_action_error(
-                self.name, "one Discrete action or one Box of floats", spec.action
-            )
+        action_spaces.check_for_policy(self.name, spec.action)
         super().check(spec)
 
 
 class BcOutput(NamedTuple):
-    policy: Categorical | Gaussian
+    policy: PolicyDistribution
     features: tf.Tensor
     state: Nest
 
@@ -45,19 +49,18 @@ class BcOutput(NamedTuple):
 class BcNetwork(Network):
     def __init__(self, config: BcConfig, spec: EnvSpec, compute: Compute) -> None:
         super().__init__(config, spec, compute)
-        width = actions.width(spec.action)
-        self.policy_head = layers.Dense(width, gain=0.01)
+        self.policy_head = layers.Dense(actions.width(spec.action), gain=0.01)
         self.deviation_head = None
-        if actions.is_continuous(spec.action):
+        if width := actions.continuous_width(spec.action):
             self.deviation_head = layers.Dense(width, gain=0.01)
 
     def __call__(self, observation: Nest, is_first: tf.Tensor, state: Nest) -> BcOutput:
         features, state = self.features(observation, is_first, state)
-        outputs = self.policy_head(features)
-        if self.deviation_head is None:
-            return BcOutput(Categorical(outputs), features, state)
-        above_floor = tf.nn.softplus(self.deviation_head(features) - _MIN_LOG_DEVIATION)
-        return BcOutput(Gaussian(outputs, _MIN_LOG_DEVIATION + above_floor), features, state)
+        outputs, log_deviation = self.policy_head(features), None
+        if self.deviation_head is not None:
+            above_floor = tf.nn.softplus(self.deviation_head(features) - _MIN_LOG_DEVIATION)
+            log_deviation = _MIN_LOG_DEVIATION + above_floor
+        return BcOutput(policy_of(self._action_spec, outputs, log_deviation), features, state)
 
 
 class Bc(NetworkAgent):
@@ -90,19 +93,31 @@ class Bc(NetworkAgent):
 
     def act(self, step: Step, state: Nest, context: ActContext) -> tuple[Nest, Nest, Nest]:
         policy = self.network(step.observation, step.is_first, state).policy
-        is_greedy = context.is_evaluation and self.config.greedy
-        choice = policy.mode() if is_greedy else policy.sample(context.seed)
+        policy = with_mask(policy, step.action_mask)
+        if context.is_evaluation and self.config.greedy:
+            choice = policy.mode()
+        elif context.is_evaluation and isinstance(policy, Factored):
+            choice = policy.sample_discrete(context.seed)
+        else:
+            choice = policy.sample(context.seed)
         return actions.from_choice(self.spec.action, choice), (), state
 
     def loss(self, minibatch: Batch, context: UpdateContext) -> Loss:
         start = tree.map_structure(lambda rows: rows[0], minibatch.steps)
         policy, features, _ = self.network(start.observation, start.is_first, ())
-        if isinstance(policy, Gaussian):
-            recorded = actions.to_unit(self.spec.action, start.action)
-            terms = {"squared_error": tf.reduce_mean(tf.square(policy.mean - recorded), -1)}
-        else:
+        policy = with_mask(policy, start.action_mask)
+        if isinstance(policy, Categorical):
             recorded = actions.to_index(self.spec.action, start.action)
             terms = {"accuracy": tf.cast(policy.mode() == recorded, tf.float32)}
+        else:
+            recorded = actions.to_vector(self.spec.action, start.action)
+            errors, terms = policy.mode() - recorded, {}
+            if indices := len(policy.counts) if isinstance(policy, Factored) else 0:
+                terms["accuracy"] = tf.reduce_mean(
+                    tf.cast(errors[:, :indices] == 0, tf.float32), -1
+                )
+            if policy.mean is not None:
+                terms["squared_error"] = tf.reduce_mean(tf.square(errors[:, indices:]), -1)
         terms["policy_loss"] = -minibatch.importance * policy.log_probability(recorded)
         terms["entropy"] = policy.entropy()
         terms = {name: mean_share(term) for name, term in terms.items()}

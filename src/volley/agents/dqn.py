@@ -133,7 +133,7 @@ class Dqn(NetworkAgent):
         noise_seed = None if context.is_evaluation else context.seed
         q, _, _, state = self.network(step.observation, step.is_first, state, noise_seed)
         action, extras = epsilon_greedy_action(
-            scaler.to_env_units(q), self.config, self.spec, context
+            scaler.to_env_units(q), self.config, self.spec, context, step.action_mask
         )
         return action, scaler.with_unit(extras, step) if self.config.actor_priorities else (), state
 
@@ -158,6 +158,7 @@ class Dqn(NetworkAgent):
         online_tm1 = self.network(start.observation, start.is_first, (), seeds[0])
         target_t = self.target.network(*inputs_t, seeds[1])
         selector = self.network(*inputs_t, seeds[2]) if self.config.double_q else target_t
+        selector = selector.masked(n_step.landing(steps.action_mask), self.spec.action)
         a_tm1 = actions.to_index(self.spec.action, start.action)
         losses, priorities = self._losses(online_tm1, a_tm1, n_step, target_t, selector)
 
@@ -169,7 +170,8 @@ class Dqn(NetworkAgent):
         loss = Loss(terms["q_loss"], terms, online_tm1.features[None], priorities)
         if not self.config.cql_weight:
             return loss
-        gaps = minibatch.importance * value.conservative_gap(online_tm1.q, a_tm1)
+        legal_q = online_tm1.masked(start.action_mask, self.spec.action).q
+        gaps = minibatch.importance * value.conservative_gap(legal_q, a_tm1)
         return loss.plus("cql_loss", replicas.mean_share(gaps), self.config.cql_weight)
 
     def _losses(

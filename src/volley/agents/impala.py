@@ -17,6 +17,7 @@ from volley.rl.core.batch import Batch, transitions
 from volley.rl.core.experience import Unrolls
 from volley.rl.distributed.replicas import mean_share, standardize
 from volley.rl.losses.returns import vtrace
+from volley.rl.networks.distributions import with_mask
 from volley.rl.networks.last_action import with_batch_inputs, with_inputs, with_last_action
 
 
@@ -90,6 +91,7 @@ class Impala(NetworkAgent):
         scaler = self._reward_scaler
         state = with_inputs(state, scaler.scale(step), self.spec.action)
         policy, value, _, state = self.network(step.observation, step.is_first, state)
+        policy = with_mask(policy, step.action_mask)
         action, extras = actor_critic.sample_action(policy, self.spec.action, context)
         extras["value"] = scaler.to_env_units(value)
         return action, scaler.with_unit(extras, step), with_last_action(state, action)
@@ -105,6 +107,7 @@ class Impala(NetworkAgent):
     def loss(self, minibatch: Batch, context: UpdateContext) -> Loss:
         config, steps, state = self.config, minibatch.steps, minibatch.state
         policy, values, features, _ = self.network(steps.observation, steps.is_first, state)
+        policy = with_mask(policy, steps.action_mask)
         log_pi = actor_critic.action_log_probability(policy, steps, self.spec.action)
 
         r_t, discount_t, is_real = transitions(steps, values, config.discount)

@@ -19,6 +19,7 @@ from volley.rl.core.experience import Unrolls
 from volley.rl.core.graphs import compiled
 from volley.rl.distributed.replicas import mean_share, standardize
 from volley.rl.losses.returns import accumulate_backwards, generalized_advantages
+from volley.rl.networks.distributions import with_mask
 from volley.rl.networks.last_action import with_batch_inputs, with_inputs, with_last_action
 from volley.rl.networks.layers import Dense
 
@@ -111,6 +112,7 @@ class Ppo(NetworkAgent):
         scaler = self._reward_scaler
         state = with_inputs(state, scaler.scale(step), self.spec.action)
         policy, value, _, state = self.network(step.observation, step.is_first, state)
+        policy = with_mask(policy, step.action_mask)
         action, extras = actor_critic.sample_action(policy, self.spec.action, context)
         extras["value"] = scaler.to_env_units(value)
         return action, scaler.with_unit(extras, step), with_last_action(state, action)
@@ -132,6 +134,7 @@ class Ppo(NetworkAgent):
     def loss(self, minibatch: Batch, context: UpdateContext) -> Loss:
         config, steps, state = self.config, minibatch.steps, minibatch.state
         policy, value, features, _ = self.network(steps.observation, steps.is_first, state)
+        policy = with_mask(policy, steps.action_mask)
         log_pi = actor_critic.action_log_probability(policy, steps, self.spec.action)
         advantage, old_value = steps.extras["advantage"], steps.extras["value"]
         is_real = tf.cast(~steps.is_last, tf.float32)

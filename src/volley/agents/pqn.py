@@ -67,7 +67,7 @@ class Pqn(NetworkAgent):
         noise_seed = None if context.is_evaluation else context.seed
         q, _, _, state = self.network(step.observation, step.is_first, state, noise_seed)
         action, extras = epsilon_greedy_action(
-            scaler.to_env_units(q), self.config, self.spec, context
+            scaler.to_env_units(q), self.config, self.spec, context, step.action_mask
         )
         return action, scaler.with_unit(extras, step), state
 

@@ -145,7 +145,7 @@ class R2d2(NetworkAgent):
         noise_seed = None if context.is_evaluation else context.seed
         q, _, _, state = self.network(step.observation, step.is_first, state, noise_seed)
         action, extras = epsilon_greedy_action(
-            scaler.to_env_units(q), self.config, self.spec, context
+            scaler.to_env_units(q), self.config, self.spec, context, step.action_mask
         )
         return action, scaler.with_unit(extras, step), with_last_action(state, action)
 
@@ -164,7 +164,8 @@ class R2d2(NetworkAgent):
         online, features = self._unroll(self.network, minibatch)
         target, _ = self._unroll(self.target.network, minibatch)
         steps = self._after_burn_in(minibatch.steps)
-        a_tm1, best = actions.to_index(self.spec.action, steps.action[:-1]), tf.argmax(online.q, -1)
+        a_tm1 = actions.to_index(self.spec.action, steps.action)[:-1]
+        best = tf.argmax(online.masked(steps.action_mask, self.spec.action).q, -1)
         values = signed_parabolic(of_action(target.q, best))
         r_t, discount_t, is_real = transitions(steps, values, self.config.discount)
         errors = transformed_n_step_q_error(

@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 import tree
 
+from volley.agents.base import action_spaces
 from volley.agents.base.configs import Hyperparameters, ReplayConfig, ValueConfig
 from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.agents.base.reward_scale import RewardScaler
-from volley.common.errors import InputError
 from volley.common.settings import setting
 from volley.envs import specs
 from volley.envs.base import EnvSpec
@@ -38,14 +38,7 @@ class SacConfig(ValueConfig, ReplayConfig):
     uniform_warmup: bool = True
 
     def check(self, spec: EnvSpec) -> None:
-        action = spec.action
-        if not actions.is_continuous(action):
-            raise actions.unsupported_action_error(self.name, "one Box of floats", action)
-        if not action.is_bounded.all():
-            raise InputError(
-                f"{self.name} squashes actions into their bounds, but those are {action.minimum} "
-                f"to {action.maximum}. Give the action space finite bounds, or use ppo"
-            )
+        action_spaces.check_for_squashing(self.name, spec.action)
         super().check(spec)
 
 
@@ -153,7 +146,7 @@ class Sac(NetworkAgent):
                 tf.random.stateless_uniform(unit.shape, context.seed, -1, 1),
                 policy.squashed_sample(context.seed)[0],
             )
-        return actions.from_unit(self.spec.action, unit), (), state
+        return actions.from_choice(self.spec.action, unit), (), state
 
     def prepare(self, batch: Batch) -> Batch:
         batch = self._reward_scaler.update_and_scale(batch, self.policy | self.state)
@@ -173,7 +166,7 @@ class Sac(NetworkAgent):
         observation_t = n_step.landing(minibatch.steps.observation)
         unit_t, log_pi_t = self.network(observation_t)[0].squashed_sample(seeds[0])
         v_t = tf.reduce_min(self.target.network(observation_t, unit_t), 0) - temperature * log_pi_t
-        q_tm1 = critics(start.observation, actions.to_unit(self.spec.action, start.action))
+        q_tm1 = critics(start.observation, actions.to_vector(self.spec.action, start.action))
         errors = tf.stop_gradient(n_step.r_t + n_step.discount_t * v_t) - q_tm1
 
         policy, features = self.network(start.observation)

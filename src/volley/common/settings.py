@@ -16,7 +16,7 @@ from volley.common.errors import InputError, unknown
 Section = TypeVar("Section")
 
 LARGEST = 2**63 - 1
-LIST_SETTINGS = ("hooks",)  # of a run. All others take one value
+LIST_SETTINGS = ("hooks", "env.wrappers")  # of a run. All others take one value
 
 _NUMBER = re.compile(
     r"([+-]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?) ?([kmb]?)", re.IGNORECASE | re.ASCII

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from volley.envs import specs
-from volley.envs.specs import Nest
+from volley.envs import masks, specs
+from volley.envs.specs import ArraySpec, Nest
 from volley.envs.statistics import Moments, Statistics
 from volley.envs.step import Step, TimeStep
 
@@ -27,6 +27,15 @@ class EnvSpec:
     is_frame_stack: bool = False
     # Those by which the environment normalises. While a count is 0, each slot goes by its own.
     statistics: Statistics = dataclasses.field(default=(), compare=False)
+    has_action_mask: bool = False
+    has_episode_info: bool = dataclasses.field(default=False, compare=False)
+
+    @property
+    def action_mask(self) -> Nest:
+        """The spec of a step's `action_mask`."""
+        if not self.has_action_mask:
+            return ()
+        return ArraySpec((sum(masks.choice_counts(self.action)),), bool)
 
     def to_json(self) -> dict[str, Any]:
         nests = {name: specs.to_json(getattr(self, name)) for name in _NESTS}
@@ -40,8 +49,9 @@ class EnvSpec:
     def from_json(cls, data: Mapping[str, Any]) -> "EnvSpec":
         observation, action = (specs.from_json(data[name]) for name in _NESTS)
         statistics = tuple(Moments.of(**moments) for moments in data.get("statistics", ()))
-        frames_per_step = int(data["frames_per_step"])
-        return cls(observation, action, frames_per_step, data["is_frame_stack"], statistics)
+        frames = int(data["frames_per_step"]), data["is_frame_stack"]
+        flags = {name: data.get(name, False) for name in ("has_action_mask", "has_episode_info")}
+        return cls(observation, action, *frames, statistics, **flags)
 
 
 class BatchedEnv(abc.ABC):
@@ -51,7 +61,7 @@ class BatchedEnv(abc.ABC):
     the last observation is always seen, and no step spans two episodes.
     """
 
-    spec: EnvSpec
+    spec: EnvSpec  # only a reset shows whether it has an action mask
 
     def __init__(self, size: int, clips_rewards: bool = False) -> None:
         self.size = size
@@ -68,6 +78,10 @@ class BatchedEnv(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None: ...
 
+    def probe(self) -> None:
+        """Completes the spec, for environments that will not be played."""
+        return
+
     def render(self) -> np.ndarray:
         """Gives slot 0's screen as [height, width, 3], if made with `renders=True`."""
         raise NotImplementedError
@@ -80,9 +94,9 @@ class BatchedEnv(abc.ABC):
         """Has every slot normalise by these from now on."""
         self.spec = dataclasses.replace(self.spec, statistics=statistics)
 
-    def _first_timestep(self, observation: Nest) -> TimeStep:
+    def _first_timestep(self, observation: Nest, action_mask: Nest = ()) -> TimeStep:
         no, reward = np.zeros(self.size, bool), np.zeros(self.size, np.float32)
-        step = Step(observation, (), reward, ~no, no, no, no, ())
+        step = Step(observation, (), reward, ~no, no, no, no, (), action_mask)
         self._latest = TimeStep(step, np.zeros(self.size), np.zeros(self.size, np.int64))
         return self._latest
 
@@ -94,14 +108,19 @@ class BatchedEnv(abc.ABC):
         is_terminal: np.ndarray,
         is_truncated: np.ndarray,
         life_lost: np.ndarray,
+        action_mask: Nest = (),
+        episode_info: Any = (),
     ) -> TimeStep:
         """Counts one step. `score` is the reward before any wrapper normalised it."""
         before = self._latest
         is_first, is_last = before.step.is_last, is_terminal | is_truncated
         reward = (np.clip(reward, -1, 1) if self._clips_rewards else reward).astype(np.float32)
         self._latest = TimeStep(
-            Step(observation, (), reward, is_first, is_last, is_terminal, life_lost, ()),
+            Step(
+                observation, (), reward, is_first, is_last, is_terminal, life_lost, (), action_mask
+            ),
             episode_return=np.where(is_first, 0.0, before.episode_return + score),
             episode_steps=np.where(is_first, 0, before.episode_steps + 1),
+            episode_info=episode_info,
         )
         return self._latest

@@ -33,6 +33,17 @@ class EnvConfig:
     max_episode_frames: int = setting(108_000, 1, 2**31 - 2)
     largest_bound: float = setting(LARGEST_BOUND, 1e4, 1e38)
     keep_statistics: bool = True
+    mask_actions: bool = True
+    log_info: bool = True
+    vectorize: bool = False
+    kwargs: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    wrappers: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "wrappers", tuple(self.wrappers))  # JSON gives a list
+        for wrapper in self.wrappers:
+            if not plugins.is_plugin(wrapper):
+                raise InputError(f"env.wrappers takes file.py:name or module:name, not {wrapper!r}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +63,7 @@ class AtariConfig(EnvConfig):
     full_action_set: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.max_episode_frames % self.action_repeat:
             raise InputError(
                 f"env.max_episode_frames ({self.max_episode_frames}) must be a multiple of "
@@ -68,7 +80,9 @@ class AtariConfig(EnvConfig):
             "full_action_set",
             "max_episode_frames",
         )
-        return {n: getattr(self, n) for n in names if getattr(self, n) != getattr(standard, n)}
+        changes = {n: getattr(self, n) for n in names if getattr(self, n) != getattr(standard, n)}
+        wrappers = "+".join(map(plugins.short_name, self.wrappers))
+        return changes | self.kwargs | ({"wrappers": wrappers} if wrappers else {})
 
 
 def identify(spelling: str) -> tuple[str, str | None]:

@@ -9,7 +9,9 @@ import tree
 
 from volley.common import seeds
 from volley.common.errors import InputError
+from volley.envs import masks
 from volley.envs.base import BatchedEnv, EnvSpec
+from volley.envs.episode_info import Info
 from volley.envs.specs import ArraySpec
 from volley.envs.step import TimeStep
 
@@ -22,6 +24,7 @@ class Game(NamedTuple):
     length_frames: int
     truncated: bool
     rolled_over: bool = False  # known only in evaluation
+    info: Info = {}
 
 
 def rolls_over(spec: EnvSpec, score_before: np.ndarray, score: np.ndarray) -> np.ndarray:
@@ -47,17 +50,18 @@ def whole_games(play: Iterator[TimeStep], spec: EnvSpec, episodes: int) -> Itera
     has_rolled = np.zeros(len(owed), bool)
     while owed.any():
         score_before = score
-        step, score, episode_steps, _ = next(play)
+        step, score, episode_steps, _, infos = next(play)
         has_rolled = (has_rolled | rolls_over(spec, score_before, score)) & ~step.is_first
         for slot in np.flatnonzero(step.is_last & (owed > 0)):
             owed[slot] -= 1
             frames = int(episode_steps[slot]) * spec.frames_per_step
             is_truncated = not step.is_terminal[slot]
-            yield Game(float(score[slot]), frames, is_truncated, bool(has_rolled[slot]))
+            info = dict(infos).get(slot, {})
+            yield Game(float(score[slot]), frames, is_truncated, bool(has_rolled[slot]), info)
 
 
 def random_play(envs: BatchedEnv, seed: int) -> Iterator[TimeStep]:
-    """Yields each time step with a uniformly random action, and then plays that action."""
+    """Yields each time step with a uniformly random legal action, and then plays that action."""
     generator = np.random.default_rng(seed)
 
     def draw(spec: ArraySpec) -> np.ndarray:
@@ -71,5 +75,9 @@ def random_play(envs: BatchedEnv, seed: int) -> Iterator[TimeStep]:
     timestep = envs.reset()
     while True:
         action = tree.map_structure(draw, envs.spec.action)
+        if envs.spec.has_action_mask:
+            action = masks.made_legal(
+                envs.spec.action, timestep.step.action_mask, action, generator
+            )
         yield timestep.with_action(action)
         timestep = envs.step(action)

@@ -67,6 +67,16 @@ class ArraySpec:
         count = int((self.maximum.astype(np.int64) - self.minimum).max()) + 1
         return count if count * math.prod(self.shape) <= _MAX_CATEGORIES else None
 
+    @functools.cached_property
+    def choice_counts(self) -> np.ndarray:
+        """How many values each integer has, as Python's integers, which cannot overflow."""
+        if self.dtype.kind == "f":
+            return np.zeros(0, object)
+        low, high = (
+            np.broadcast_to(x, self.shape).astype(object) for x in (self.minimum, self.maximum)
+        )
+        return np.asarray(high - low + 1, object)
+
     def centre_and_half_range(self) -> tuple[np.ndarray, np.ndarray]:
         """Gives the middle of the bounds and their distance from it, or 0 and 1 without any."""
         is_bounded = self.is_bounded
@@ -89,7 +99,11 @@ def with_leading(specs: Nest, *sizes: int) -> Nest:
 
 
 def zeros(specs: Nest) -> Nest:
-    return tree.map_structure(lambda spec: np.zeros(spec.shape, spec.dtype), specs)
+    def blank(spec: ArraySpec) -> np.ndarray:
+        is_text = spec.dtype.hasobject
+        return np.full(spec.shape, b"", object) if is_text else np.zeros(spec.shape, spec.dtype)
+
+    return tree.map_structure(blank, specs)
 
 
 def by_path(nest: Nest) -> dict[str, Any]:

@@ -13,6 +13,7 @@ class Step(NamedTuple):
     The reward and flags came *with* the observation, so row t's action earns row t + 1's reward.
     An episode's last observation is a row of its own, whose action is never played. A row that is
     last but not terminal was truncated. `action` and `extras` are `()` until the agent has acted.
+    `action_mask` says which choices are legal for this observation, or is `()` if all always are.
     """
 
     observation: Nest
@@ -23,6 +24,7 @@ class Step(NamedTuple):
     is_terminal: Any
     life_lost: Any
     extras: Nest
+    action_mask: Any = ()
 
     @property
     def is_filler(self) -> Any:
@@ -42,6 +44,7 @@ class TimeStep(NamedTuple):
     episode_return: Any  # so far; unclipped, and over all lives
     episode_steps: Any
     state: Nest = ()  # the agent's recurrent state before the step
+    episode_info: Any = ()  # by slot: the numbers that came with an episode's last step
 
     def with_action(self, action: Nest, extras: Nest = ()) -> "TimeStep":
         return self._replace(step=self.step._replace(action=action, extras=extras))

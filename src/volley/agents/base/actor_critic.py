@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from volley.agents.base import action_spaces
 from volley.agents.base.configs import UnrollConfig, ValueConfig
 from volley.common.settings import setting
 from volley.envs.base import EnvSpec
-from volley.envs.specs import ArraySpec, Nest
+from volley.envs.specs import Nest
 from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Compute, Metrics
@@ -17,7 +18,13 @@ from volley.rl.distributed import replicas
 from volley.rl.losses.returns import lambda_returns
 from volley.rl.networks import layers
 from volley.rl.networks.base import LstmConfig, Network
-from volley.rl.networks.distributions import Categorical, Gaussian
+from volley.rl.networks.distributions import (
+    Categorical,
+    Factored,
+    Gaussian,
+    PolicyDistribution,
+    policy_of,
+)
 
 _INITIAL_LOG_DEVIATION = -0.5  # of an action whose bounds are -1 and 1
 _MIN_VALUE_SCALE_RATE = 0.02  # of its moving average
@@ -35,10 +42,7 @@ class ActorCriticConfig(LstmConfig, ValueConfig, UnrollConfig):
     normalize_values: bool = False
 
     def check(self, spec: EnvSpec) -> None:
-        if not (actions.is_discrete(spec.action) or actions.is_continuous(spec.action)):
-            raise actions.unsupported_action_error(
-                self.name, "one Discrete action or one Box of floats", spec.action
-            )
+        action_spaces.check_for_policy(self.name, spec.action)
         super().check(spec)
 
 
@@ -73,7 +77,7 @@ class ValueScale(tf.Module):
 
 
 class Prediction(NamedTuple):
-    policy: Categorical | Gaussian
+    policy: PolicyDistribution
     value: tf.Tensor
     features: tf.Tensor
     state: Nest
@@ -82,39 +86,37 @@ class Prediction(NamedTuple):
 class PolicyValueNetwork(Network):
     def __init__(self, config: ActorCriticConfig, spec: EnvSpec, compute: Compute) -> None:
         super().__init__(config, spec, compute, config.lstm_units, lstm_config=config)
-        width = actions.width(spec.action)
-        self.policy_head = layers.Dense(width, gain=0.01)
+        self.policy_head = layers.Dense(actions.width(spec.action), gain=0.01)
         self.value_head = layers.Dense(1, gain=0.1)
         self.value_scale = ValueScale() if config.normalize_values else None
         self.log_deviation = None
-        if actions.is_continuous(spec.action):
+        if width := actions.continuous_width(spec.action):
             self.log_deviation = tf.Variable(tf.fill([width], _INITIAL_LOG_DEVIATION))
 
     def __call__(self, observation: Nest, is_first: tf.Tensor, state: Nest) -> Prediction:
         features, state = self.features(observation, is_first, state)
         outputs, value = self.policy_head(features), self.value_head(features)[..., 0]
         value = self.value_scale(value) if self.value_scale else value
-        if self.log_deviation is None:
-            return Prediction(Categorical(outputs), value, features, state)
-        log_deviation = tf.broadcast_to(self.log_deviation, tf.shape(outputs))
-        return Prediction(Gaussian(outputs, log_deviation), value, features, state)
+        policy = policy_of(self._action_spec, outputs, self.log_deviation)
+        return Prediction(policy, value, features, state)
 
 
 def sample_action(
-    policy: Categorical | Gaussian, spec: ArraySpec, context: ActContext
-) -> tuple[tf.Tensor, Metrics]:
+    policy: PolicyDistribution, spec: Nest, context: ActContext
+) -> tuple[Nest, Metrics]:
     """Gives an action, and the extras that a loss needs. Evaluation plays a Gaussian's mean."""
     choice = policy.sample(context.seed)
     extras = {"log_probability": policy.log_probability(choice)}
-    if isinstance(policy, Gaussian):
+    if not isinstance(policy, Categorical):
         extras["unclipped"] = choice
-        choice = policy.mode() if context.is_evaluation else choice
+    if context.is_evaluation and isinstance(policy, Gaussian):
+        choice = policy.mode()
+    elif context.is_evaluation and isinstance(policy, Factored):
+        choice = policy.sample_discrete(context.seed)
     return actions.from_choice(spec, choice), extras
 
 
-def action_log_probability(
-    policy: Categorical | Gaussian, steps: Step, spec: ArraySpec
-) -> tf.Tensor:
+def action_log_probability(policy: PolicyDistribution, steps: Step, spec: Nest) -> tf.Tensor:
     """Gives the [T, B] log-probabilities of the actions that `sample_action` chose."""
     if isinstance(policy, Categorical):
         return policy.log_probability(actions.to_index(spec, steps.action))

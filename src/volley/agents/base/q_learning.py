@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from volley.agents.base import action_spaces
 from volley.agents.base.configs import NetworkConfig, ValueConfig
 from volley.common.settings import setting
 from volley.envs.base import EnvSpec
@@ -13,7 +14,7 @@ from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Compute, Metrics
 from volley.rl.networks import layers
 from volley.rl.networks.base import DEFAULT_LSTM, LstmConfig, Network
-from volley.rl.networks.distributions import EpsilonGreedy
+from volley.rl.networks.distributions import EpsilonGreedy, masked
 
 VALUE_HEADS = "action_head", "value_head"
 VALUE_EXTRAS = "q", "best_q"
@@ -30,8 +31,7 @@ class QConfig(ValueConfig, NetworkConfig):
     evaluation_epsilon: float = setting(0.001, 0, 1)
 
     def check(self, spec: EnvSpec) -> None:
-        if not actions.is_discrete(spec.action):
-            raise actions.unsupported_action_error(self.name, "one Discrete action", spec.action)
+        action_spaces.check_for_q_values(self.name, spec.action)
         super().check(spec)
 
 
@@ -40,6 +40,13 @@ class QOutput(NamedTuple):
     outputs: tf.Tensor  # [..., actions, outputs]: the values again, or their logits or quantiles
     features: tf.Tensor
     state: Nest
+
+    def masked(self, action_mask: Nest, spec: Nest) -> "QOutput":
+        """Gives estimates in which no action that the steps' mask forbids is the best."""
+        mask = actions.mask_of_combinations(spec, action_mask)
+        if isinstance(mask, tuple):
+            return self
+        return self._replace(q=masked(self.q, mask), outputs=masked(self.outputs, mask[..., None]))
 
 
 class QNetwork(Network):
@@ -56,7 +63,7 @@ class QNetwork(Network):
     ) -> None:
         super().__init__(config, spec, compute, lstm_units, noise_scale, lstm_config)
         self._splits_features = config.dueling and config.split_features
-        self._shape = actions.width(spec.action), outputs
+        self._shape = actions.combinations(spec.action), outputs
         self.action_head = layers.Dense(self._shape[0] * outputs, 0.01, noise_scale=noise_scale)
         self.value_head = None
         if config.dueling:
@@ -89,12 +96,13 @@ class QNetwork(Network):
 
 
 def epsilon_greedy_action(
-    q: tf.Tensor, config: QConfig, spec: EnvSpec, context: ActContext
-) -> tuple[tf.Tensor, Metrics]:
-    """Gives an action, and as extras its value, `q`, and the best action's, `best_q`."""
+    q: tf.Tensor, config: QConfig, spec: EnvSpec, context: ActContext, action_mask: Nest = ()
+) -> tuple[Nest, Metrics]:
+    """Gives an action, and as extras its value, `q`, and the best legal action's, `best_q`."""
     epsilon = tf.broadcast_to(epsilon_schedule(config, spec, context), layers.lengths(q)[:1])
-    choice = EpsilonGreedy(q, epsilon).sample(context.seed)
-    extras = {"q": tf.gather(q, choice, batch_dims=1), "best_q": tf.reduce_max(q, -1)}
+    mask = actions.mask_of_combinations(spec.action, action_mask)
+    choice = EpsilonGreedy(q, epsilon, mask).sample(context.seed)
+    extras = {"q": tf.gather(q, choice, batch_dims=1), "best_q": tf.reduce_max(masked(q, mask), -1)}
     return actions.from_index(spec.action, choice), extras
 
 

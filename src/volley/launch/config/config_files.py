@@ -24,13 +24,18 @@ _REPEATED = object()  # the value of a key that a mapping gives twice
 _TOO_DEEP = f"settings are nested more than {MAX_DEPTH} deep"
 
 
+class Quoted(str):
+    """Text that stood in quotes. Only a setting with no declared type asks."""
+
+
 def read(path: Path, allows_lists: bool = False) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for keys, value in read_paths(path).items():
         key = ".".join(keys)
         if key in values:
             raise InputError(f"{path}: {key} is given twice")
-        if isinstance(value, list) and not (allows_lists or key in LIST_SETTINGS):
+        takes_list = allows_lists or key in LIST_SETTINGS or key.startswith("env.kwargs.")
+        if isinstance(value, list) and not takes_list:
             raise InputError(f"{path}: {key} takes one value, not a list")
         values[key] = value
     return values
@@ -48,8 +53,20 @@ def read_paths(path: Path) -> dict[tuple[str, ...], Any]:
     except yaml.reader.ReaderError as error:
         problem = f"position {error.position} is not UTF-8 text; save the file as UTF-8"
     except (yaml.YAMLError, ValueError) as error:
-        problem = " ".join(str(error).replace('in "<byte string>", ', "").split())
+        problem = _one_line(error)
     raise InputError(f"{path}: {problem}")
+
+
+def parse_value(text: str) -> Any:
+    """Reads one value as it would be read in a file, such as `[a, b]` or `{a: 1}`."""
+    try:
+        return _parse(text.encode())
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(_one_line(error)) from error
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).replace('in "<byte string>", ', "").split())
 
 
 def launcher(layers: Sequence[Mapping[str, Any]]) -> str:
@@ -61,6 +78,10 @@ def launcher(layers: Sequence[Mapping[str, Any]]) -> str:
 
 class _Loader(yaml.BaseLoader):
     """Adds merge keys and the marking of repeated keys to the loader that leaves values as text."""
+
+    def construct_scalar(self, node: Any) -> str:
+        text = super().construct_scalar(node)
+        return Quoted(text) if node.style else text
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         pairs = self.construct_pairs(node)
@@ -82,13 +103,21 @@ def _as_dict(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
+def _all_quoted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _all_quoted(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [*map(_all_quoted, value)]
+    return Quoted(value) if isinstance(value, str) else value
+
+
 def _parse(data: bytes) -> Any:
     if len(data) > MAX_BYTES:
         raise InputError(f"the file is larger than {MAX_BYTES // 1024} KiB")
     # PyYAML does not read all JSON: it refuses tabs, and splits an escaped emoji in two.
     with contextlib.suppress(ValueError):
-        return json.loads(data, object_pairs_hook=_as_dict)
-    documents = [document for document in yaml.load_all(data, _Loader) if document != ""]
+        return _all_quoted(json.loads(data, object_pairs_hook=_as_dict))
+    documents = [d for d in yaml.load_all(data, _Loader) if d != "" or isinstance(d, Quoted)]
     if len(documents) > 1:
         raise InputError("expected one YAML document, found several")
     values = list(documents)

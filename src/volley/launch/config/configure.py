@@ -144,7 +144,7 @@ def _dataset_defaults(layers: Sequence[Layer]) -> Layer:
         return {"agent": "bc"}
     from volley.launch.config import offline
 
-    return {"agent": "bc"} | offline.recorded_env(offline.parts_of(dataset), given.get("env.name"))
+    return {"agent": "bc"} | offline.recorded_env(offline.parts_of(dataset), given)
 
 
 def _resolve_without_directory(

@@ -46,6 +46,7 @@ _ALGORITHM_SETTINGS = (
     "agent.max_value",
     "agent.noise_scale",
 )
+_ENV_SETTINGS = ("env.kwargs", "env.wrappers", "env.vectorize")  # which go with its name
 _NO_RANDOM_PLAY = {"agent.epsilon_steps": 0, "agent.uniform_warmup": False}
 # A part of the state means something else where one of these settings differs.
 _DEPENDS_ON = {
@@ -68,11 +69,13 @@ def defaults(layers: Sequence[Layer]) -> dict[str, Any]:
     theirs = settings_of(source)
     agent = theirs.get("agent.name")
     is_same_agent = merged(layers).get("agent.name", agent) == agent
+    is_same_env = merged(layers).get("env.name") in (None, theirs.get("env.name"))
     keys = (
         "agent.name",
         "env.name",
         *_WEIGHT_SETTINGS,
         *(_ALGORITHM_SETTINGS if is_same_agent else ()),
+        *(_ENV_SETTINGS if is_same_env else ()),
     )
     taken = {key: theirs[key] for key in keys if key in theirs}
     if settings.parse(RunConfig, "init_parts", merged(layers).get("init_parts", "all")) == "all":

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from volley.common import plugins
@@ -12,6 +12,7 @@ from volley.envs.base import EnvSpec
 from volley.envs.config import PROTOCOLS
 from volley.launch.config.older_configs import ADDED_SETTINGS
 from volley.launch.config.run_config import RunConfig
+from volley.launch.rundir.run_directory import flatten
 from volley.rl.data import checks
 from volley.rl.data.inputs import Part, open_parts
 from volley.rl.data.recording import Recording, episode_steps
@@ -28,20 +29,22 @@ def parts_of(location: str) -> list[Part]:
     return parts
 
 
-def recorded_env(parts: Sequence[Part], named: str | None) -> dict[str, Any]:
+def recorded_env(parts: Sequence[Part], given: Mapping[str, Any]) -> dict[str, Any]:
     """Gives the recorded `env.*` settings. Data alone never makes Volley import anybody's code."""
-    header = read_header(parts[0].schema, parts[0].name)
+    header, named = read_header(parts[0].schema, parts[0].name), given.get("env.name")
     name = str(header.env.get("name", ":")) if header else ":"
     if named is None and ":" in name:
         played = f"was played in {name}" if header else "has no header"
         raise InputError(f"{parts[0].name} {played}. Name the environment, with `env`")
     if header is None or (named and plugins.short_name(named) != plugins.short_name(name)):
         return {}
+    if (wrappers := header.env.get("wrappers")) and "env.wrappers" not in given:
+        raise InputError(f"{parts[0].name} was played in {wrappers}. Name them, as `env.wrappers`")
     # Without what the protocol implies, so that another protocol can be chosen.
     implied = PROTOCOLS.get(str(header.env.get("protocol")), {}).items()
-    env = header.env | {"name": named or name}
+    env = {key: value for key, value in header.env.items() if (key, value) not in implied}
     added = {key: value for key, value in ADDED_SETTINGS.items() if key.startswith("env.")}
-    return added | {f"env.{k}": value for k, value in env.items() if (k, value) not in implied}
+    return added | flatten({"env": env | {"name": named or name, "wrappers": ()}})
 
 
 def fit(config: RunConfig, is_one_host: bool) -> RunConfig:

@@ -15,6 +15,8 @@ _SINCE_0_2_0: Mapping[str, Any] = {
     "agent.uniform_warmup": True,
     "env.keep_statistics": False,
     "env.largest_bound": 1e6,
+    "env.mask_actions": False,
+    "env.log_info": False,
 }
 # Each has the value at which a run that lacks it goes on as it began.
 ADDED_SETTINGS: Mapping[str, Any] = {
@@ -24,6 +26,9 @@ ADDED_SETTINGS: Mapping[str, Any] = {
     "agent.motion_forecast_decay": 0.85,
     "agent.average_updates": 1,
     **_SINCE_0_2_0,
+    "env.kwargs": "{}",
+    "env.wrappers": (),
+    "env.vectorize": False,
     "hooks": (),
     "init_parts": "all",
     "tables.engine": "native",  # either engine goes on from the other's saves

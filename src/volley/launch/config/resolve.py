@@ -8,7 +8,7 @@ from volley.agents import agent_class
 from volley.common import files, plugins, settings
 from volley.common.errors import InputError, unknown
 from volley.envs.config import GAMES, PROTOCOLS, AtariConfig, EnvConfig, identify
-from volley.launch.config import presets, schedules
+from volley.launch.config import env_kwargs, presets, schedules
 from volley.launch.config.older_configs import ADDED_SETTINGS
 from volley.launch.config.run_config import DatasetConfig, RunConfig
 from volley.launch.rundir.run_directory import strip_header
@@ -78,6 +78,8 @@ def resolve(*layers: Layer, defaults: Layer | None = None) -> RunConfig:
             if settings.parse(DatasetConfig, "epochs", layer.get("dataset.epochs"), "dataset."):
                 raise InputError("frames and dataset.epochs both set the budget. Give one")
             values.pop("dataset.epochs", None)
+        if env_kwargs.KEY in layer:  # a whole mapping replaces the entries before it
+            values = {key: value for key, value in values.items() if not env_kwargs.is_part(key)}
         values |= layer
     # Another algorithm or preset brings its own defaults.
     recipe = values["agent.name"], values["preset"]
@@ -139,13 +141,13 @@ def _normalize(layer: Layer) -> dict[str, Any]:
         key = _SHORTHANDS.get(key, key)
         if key in values:
             raise InputError(f"{key} is given twice")
-        values[key] = value
+        values[key] = env_kwargs.as_text(key, value) if env_kwargs.is_part(key) else value
     for key in ("agent.name", "agent.network", "preset"):
         if key in values:
             name = str(values[key]).strip()
             values[key] = plugins.anchor(name) if plugins.is_plugin(name) else name.lower()
-    if "hooks" in values:
-        values["hooks"] = tuple(map(plugins.anchor, settings.parse_list("hooks", values["hooks"])))
+    for key in values.keys() & settings.LIST_SETTINGS:
+        values[key] = tuple(map(plugins.anchor, settings.parse_list(key, values[key])))
     if "env.name" in values:
         values["env.name"], protocol = identify(str(values["env.name"]))
         if protocol:
@@ -166,6 +168,8 @@ def _build(values: Layer, defaults: Layer) -> RunConfig:
     recipe = presets.recipe(agent, values["preset"], is_atari)
     applicable = _keys(sections | {"env": AtariConfig if is_atari else EnvConfig})
     values = recipe | {k: v for k, v in defaults.items() if k in applicable} | dict(values)
+    kwargs = env_kwargs.joined(values)
+    values = {key: value for key, value in values.items() if not env_kwargs.is_part(key)}
     known = _keys(sections)
     for key in values:
         if key not in known:
@@ -179,7 +183,8 @@ def _build(values: Layer, defaults: Layer) -> RunConfig:
         if name != "env"
     }
     plain = {k: settings.parse(RunConfig, k, v) for k, v in values.items() if "." not in k}
-    return RunConfig(env=_build_env(_section(values, "env")), schedules=scheduled, **built, **plain)
+    env = dataclasses.replace(_build_env(_section(values, "env")), kwargs=kwargs)
+    return RunConfig(env=env, schedules=scheduled, **built, **plain)
 
 
 def _build_env(values: dict[str, Any]) -> EnvConfig:

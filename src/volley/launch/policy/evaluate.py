@@ -8,7 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from volley.envs import scores
+from volley.envs import episode_info, scores
 from volley.envs.config import AtariConfig, EnvConfig
 from volley.envs.games import Game, whole_games
 from volley.envs.step import TimeStep
@@ -81,6 +81,7 @@ def _summarize(env: EnvConfig, games: Sequence[Game]) -> dict[str, Any]:
         "human_normalized": scores.human_normalized(env.name, mean),
         "truncated_games": sum(game.truncated for game in games),
         "rolled_over_games": sum(game.rolled_over for game in games),
+        "info": episode_info.means(game.info for game in games),
     }
 
 
@@ -99,6 +100,7 @@ def _describe(result: dict[str, Any]) -> str:
         lines.insert(3, f"  95% interval      {' to '.join(map(format_score, result['ci95']))}")
     if result["human_normalized"] is not None:
         lines.append(f"  human-normalised  {result['human_normalized']:.2f}")
+    lines += [f"  {'info/' + name:<17} {mean:.4g}" for name, mean in result["info"].items()]
     if count := result["rolled_over_games"]:
         lines.append(f"The score counter rolled over in {count} of them, which thus score too low.")
     return "\n".join(lines)

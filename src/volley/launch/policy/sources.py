@@ -106,7 +106,7 @@ def _load_export(directory: RunDirectory, checkpoint_name: str | None) -> Policy
 
 def _env_of(policy: Policy, layers: Sequence[Layer]) -> EnvConfig:
     """Gives the export's environment as the layers change it, if the policy can play that."""
-    stored = {f"env.{key}": value for key, value in policy.manifest.env.items()}
+    stored = run_directory.flatten({"env": policy.manifest.env})
     env = resolve({"format": run_directory.FORMAT, **stored}, *layers).env
     spec, message = probe_spec(env), f"this policy cannot play {env.name}"
     try:

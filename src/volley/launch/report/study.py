@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import json
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -114,7 +115,8 @@ def _protocol(run: StoredRun) -> str:
         cap = run.settings.get("env.max_episode_frames", EnvConfig.max_episode_frames)
         return "" if cap == EnvConfig.max_episode_frames else f"max_episode_frames={cap}"
     keys = {field.name: f"env.{field.name}" for field in dataclasses.fields(AtariConfig)}
-    config = AtariConfig(**{n: run.settings[key] for n, key in keys.items() if key in run.settings})
+    values = {name: run.settings[key] for name, key in keys.items() if key in run.settings}
+    config = AtariConfig(**values | {"kwargs": json.loads(values.get("kwargs", "{}"))})
     changes = [f"{k}={variants.show(v)}" for k, v in config.changes_to_protocol().items()]
     return " ".join([config.protocol, *changes])
 

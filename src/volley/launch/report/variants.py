@@ -23,9 +23,14 @@ _PLACEMENT = (
     "tables.",
     "tracker.",
 )
-_NOT_HYPERPARAMETERS = ("seed", "env.name", "stop_at_score", "hooks")
+_NOT_HYPERPARAMETERS = ("seed", "env.name", "env.log_info", "stop_at_score", "hooks")
 # Screens are bounded, and no wrapper of Gymnasium's is around them.
-_UNUSED_ON_ATARI = ("agent.normalize_observations", "env.keep_statistics", "env.largest_bound")
+_UNUSED_ON_ATARI = (
+    "agent.normalize_observations",
+    "env.keep_statistics",
+    "env.largest_bound",
+    "env.mask_actions",
+)
 _LISTED_FIRST = ("agent.name", "preset", "agent.network")
 
 

@@ -222,6 +222,8 @@ def flatten(document: Mapping[str, Any]) -> dict[str, Any]:
             values |= {f"{name}.{key}": each for key, each in value.items()}
         else:
             values[name] = value
+    if isinstance(kwargs := values.get("env.kwargs"), dict):  # as `--set` takes it
+        values["env.kwargs"] = json.dumps(kwargs, sort_keys=True)
     return values | {k: tuple(values[k]) for k in LIST_SETTINGS if isinstance(values.get(k), list)}
 
 

@@ -8,20 +8,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from volley.common.errors import InputError
-from volley.common.settings import LARGEST, parse_number
+from volley.common.settings import LARGEST, LIST_SETTINGS, parse_number
 from volley.launch.config import config_files
 
 Layer = Mapping[str, Any]
 
-# One value of these is a list, so it takes a list of lists to make a grid.
-_LIST_SETTINGS = ("env.wrappers", "hooks")
 _MAX_NAME_BYTES = 160  # a variant's name is also its folder's
 
 
 def is_axis(key: str, value: Any) -> bool:
     if not isinstance(value, list):
         return False
-    return key not in _LIST_SETTINGS or any(isinstance(each, list) for each in value)
+    # Where one value is a list, it takes a list of lists to make a grid.
+    return key not in LIST_SETTINGS or any(isinstance(each, list) for each in value)
 
 
 def choices(key: str, values: Sequence[Any]) -> dict[str, Layer]:

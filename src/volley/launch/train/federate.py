@@ -44,7 +44,7 @@ def federate(
     if path.exists():
         raise InputError(f"{path} exists. Give another run_dir")
     settings = settings or {}
-    recorded = offline.recorded_env(clients.pooled, portable(settings).get("env.name"))
+    recorded = offline.recorded_env(clients.pooled, portable(settings))
     layers = [{"agent": "bc", **recorded}, settings]
     config = resolve(*layers, defaults=init_from.defaults(layers))
     spec = probe_spec(config.env)

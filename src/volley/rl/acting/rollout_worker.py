@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 import tree
 
+from volley.envs import masks
 from volley.envs.base import BatchedEnv
 from volley.envs.specs import Nest
 from volley.envs.step import Step, TimeStep
@@ -38,6 +39,7 @@ class RolloutWorker:
         self._monitor = monitor
         self._seed = seed
         self._calls = 0
+        self._replacements: np.random.Generator | None = None
         self.stopwatch = Stopwatch()
         state = agent.initial_state(envs.size)
         self.on_new_weights(frames)
@@ -52,7 +54,7 @@ class RolloutWorker:
     def step(self) -> TimeStep:
         """Chooses an action and plays it. Gives the time step with that action."""
         timestep, state = self._act()
-        self._step_envs(timestep.step.action, state)
+        self._step_envs(self._legal_action(timestep.step), state)
         return timestep
 
     def peek(self) -> TimeStep:
@@ -63,6 +65,7 @@ class RolloutWorker:
         """Yields each time step before its action is played, so that it can be rendered."""
         while True:
             timestep, state = self._act()
+            timestep = timestep.with_action(self._legal_action(timestep.step), timestep.step.extras)
             yield timestep
             self._step_envs(timestep.step.action, state)
 
@@ -75,6 +78,20 @@ class RolloutWorker:
             )
             action, extras = tree.map_structure(lambda x: x.numpy(), (action, extras))
         return self.latest.with_action(action, extras), state
+
+    def _legal_action(self, step: Step) -> Nest:
+        """An agent that ignores the mask learns as if the environment replaced its action."""
+        spec, mask = self.envs.spec.action, step.action_mask
+        if isinstance(mask, tuple) or masks.is_legal(spec, mask, step.action).all():
+            return step.action
+        if self._replacements is None:
+            self._replacements = np.random.default_rng(self._seed)
+            self._monitor.say(
+                "Warning: the agent chose an action that info['action_mask'] forbids, so a random "
+                "legal one is played each time. Have it follow `step.action_mask`, or set "
+                "env.mask_actions=false."
+            )
+        return masks.made_legal(spec, mask, step.action, self._replacements)
 
     def _step_envs(self, action: Nest, state: Nest) -> None:
         with self.stopwatch.timing("environment"):

@@ -139,7 +139,9 @@ class Agent(abc.ABC):
 
 def step_spec(agent: Agent) -> tuple[Step, Nest]:
     """Gives the specs of one step and one recurrent state, by letting the agent act once."""
-    step = BARE_STEP_SPEC._replace(observation=agent.spec.observation)
+    step = BARE_STEP_SPEC._replace(
+        observation=agent.spec.observation, action_mask=agent.spec.action_mask
+    )
     context = ActContext(tf.zeros([2], tf.int64), tf.zeros([], tf.int64), tf.range(1), False)
     blank = tree.map_structure(tf.constant, specs.zeros(specs.with_leading(step, 1)))
     outputs = agent.act(blank, agent.initial_state(1), context)

@@ -8,8 +8,10 @@ import pyarrow as pa
 
 from volley.common import plugins
 from volley.common.errors import InputError
+from volley.envs import masks
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, check_categories
+from volley.envs.step import Step
 from volley.rl.core.variables import Arrays
 from volley.rl.data import columns
 from volley.rl.data.inputs import Part
@@ -52,6 +54,17 @@ def checked_arrays(
             raise InputError(f"{column}: {array[~np.isfinite(array)][0]} is not a finite number")
         check_categories(specs[name], array, column)
     return arrays
+
+
+def with_checked_mask(steps: Step, spec: EnvSpec, where: str) -> Step:
+    """Refuses an episode in which a masked action was played."""
+    mask = masks.checked(spec.action, steps.action_mask, steps.is_last, f"{where}: {masks.KEY}")
+    is_masked = ~masks.is_legal(spec.action, mask, steps.action).all(-1) & ~steps.is_last
+    if is_masked.any():
+        raise InputError(
+            f"{where}, step {is_masked.argmax()}: the column {masks.KEY!r} forbids the action"
+        )
+    return steps._replace(action_mask=mask)
 
 
 def checked_batches(part: Part, names: Iterable[str]) -> Iterator[tuple[pa.RecordBatch, Arrays]]:

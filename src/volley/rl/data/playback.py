@@ -10,7 +10,7 @@ from volley.envs import specs
 from volley.envs.base import BatchedEnv, EnvSpec
 from volley.envs.specs import Nest
 from volley.envs.statistics import Statistics
-from volley.envs.step import BARE_STEP_SPEC, TimeStep
+from volley.envs.step import BARE_STEP_SPEC, Step, TimeStep
 from volley.rl.acting.rollout_worker import RolloutWorker
 from volley.rl.core.agent import Agent, step_spec
 from volley.rl.core.monitor import Monitor
@@ -71,6 +71,8 @@ class Playback(BatchedEnv):
     def _rows(self) -> Iterator[TimeStep]:
         spec = BARE_STEP_SPEC._replace(observation=self.spec.observation, action=self.spec.action)
         filler = specs.zeros(spec)._replace(is_first=np.True_, is_last=np.True_)
+        if self.spec.has_action_mask:
+            filler = filler._replace(action_mask=np.ones(self.spec.action_mask.shape, bool))
         while episode := self._next_episode():
             steps, rows = episode.steps._replace(extras=()), len(episode.episode_return)
             whole = TimeStep(steps, episode.episode_return, np.arange(rows))
@@ -99,6 +101,9 @@ class PlaybackWorker(RolloutWorker):
         super().__init__(agent, playback, slots, seed, monitor)
         step, state = step_spec(agent)
         self._needs_agent = bool(tree.flatten((step.extras, state)))
+
+    def _legal_action(self, step: Step) -> Nest:
+        return step.action
 
     def _act(self) -> tuple[TimeStep, Nest]:
         timestep, state = super()._act() if self._needs_agent else (self.latest, self.latest.state)

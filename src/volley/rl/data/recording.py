@@ -10,6 +10,7 @@ import tensorflow as tf
 import tree
 
 from volley.common.errors import InputError
+from volley.envs import masks
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, Nest, by_path
 from volley.envs.statistics import check_alike
@@ -72,7 +73,11 @@ class Recording:
         self._stored_specs = Header(self.spec, self.extras).column_specs
         scalars = {name: self._stored_specs[name] for name in ("reward", *FLAGS)}
         self._step_spec = Step(
-            self.spec.observation, self.spec.action, extras=self.extras, **scalars
+            self.spec.observation,
+            self.spec.action,
+            extras=self.extras,
+            action_mask=self.spec.action_mask,
+            **scalars,
         )
         self._step_columns = list(by_path(self._step_spec))  # a leaf's path is its column's name
         for part, header in zip(self._parts, headers, strict=True):
@@ -112,7 +117,7 @@ class Recording:
                         pieces.append({name: array[start:stop] for name, array in arrays.items()})
                     if is_last[stop - 1]:
                         if pieces:
-                            yield self._episode(number, pieces)
+                            yield self._episode(number, pieces, part.name)
                         number, pieces = number + 1, []
 
     def dataset(
@@ -130,11 +135,13 @@ class Recording:
 
     def _column_specs(self, part: Part) -> dict[str, ArraySpec]:
         unneeded = ["episode", "step", "actor"]
+        if masks.KEY not in part.schema.names:  # every action was legal then
+            unneeded.append(masks.KEY)
         if read_header(part.schema, part.name) is None:
             unneeded += [name for name in _OPTIONAL_WITHOUT_HEADER if name not in part.schema.names]
         return {name: spec for name, spec in self._stored_specs.items() if name not in unneeded}
 
-    def _episode(self, number: int, pieces: list[Arrays]) -> Episode:
+    def _episode(self, number: int, pieces: list[Arrays], where: str) -> Episode:
         arrays = {}
         for name in pieces[0]:
             runs = [piece[name] for piece in pieces]
@@ -144,8 +151,14 @@ class Recording:
                 arrays[name] = np.concatenate(runs)
         arrays.setdefault("life_lost", np.zeros_like(arrays["is_last"]))
         arrays.setdefault("episode_return", np.cumsum(arrays["reward"], dtype=np.float64))
+        if self.spec.has_action_mask:
+            shape = (len(arrays["reward"]), *self.spec.action_mask.shape)
+            arrays.setdefault(masks.KEY, np.ones(shape, bool))
         leaves = [arrays[name] for name in self._step_columns]
-        return Episode(number, tree.unflatten_as(self._step_spec, leaves), arrays["episode_return"])
+        steps = tree.unflatten_as(self._step_spec, leaves)
+        if self.spec.has_action_mask:
+            steps = checks.with_checked_mask(steps, self.spec, f"{where}, episode {number}")
+        return Episode(number, steps, arrays["episode_return"])
 
 
 def episode_steps(parts: Sequence[Part]) -> np.ndarray | None:

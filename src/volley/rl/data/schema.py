@@ -42,6 +42,7 @@ class Header:
             **dict.fromkeys(("episode", "step", "actor"), ArraySpec((), np.int64)),
             **columns.named("observation", self.stored_observation),
             **columns.named("action", self.spec.action),
+            **columns.named("action_mask", self.spec.action_mask),
             "reward": ArraySpec((), np.float32),
             "episode_return": ArraySpec((), np.float64),
             **dict.fromkeys(FLAGS, ArraySpec((), bool)),

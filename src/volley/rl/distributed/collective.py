@@ -50,6 +50,13 @@ class Collective:
         words = self._await(self._start(tf.raw_ops.CollectiveGatherV2, _to_words(nest)))
         return [_from_words(each, nest) for each in np.split(words, self.size)]
 
+    def gather_texts(self, texts: np.ndarray) -> np.ndarray:
+        """Joins every learner's equal number of byte strings, of which none ends in a NUL."""
+        longest = int(np.max(self.gather(np.array(max(map(len, texts))))))
+        # Each size of an exchange takes a key for good, so there must be few.
+        padded = np.array(texts.tolist(), f"S{2 ** longest.bit_length()}")
+        return np.concatenate(self.gather(padded)).astype(object)
+
     def from_chief(self, nest: Nest) -> Nest:
         """Gives the first learner's arrays, bit for bit."""
         if self.size == 1:

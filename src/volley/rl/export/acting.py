@@ -10,7 +10,7 @@ from typing import NamedTuple
 import tensorflow as tf
 import tree
 
-from volley.envs.specs import ArraySpec, Nest
+from volley.envs.specs import Nest
 from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Agent
@@ -20,6 +20,8 @@ from volley.rl.networks.distributions import (
     Distribution,
     Draw,
     EpsilonGreedy,
+    Factored,
+    masked,
     recording_draws,
 )
 from volley.rl.networks.last_action import with_last_action
@@ -73,19 +75,26 @@ def _ancestors(tensors: Iterable[tf.Tensor]) -> set[tf.Operation]:
 
 
 def _is_played(draw: Draw, action: Nest, spec: Nest) -> bool:
-    """An agent that masks or changes its choice afterwards does not follow the distribution."""
-    if type(draw.distribution) not in _NAMES or not isinstance(spec, ArraySpec):
+    """An agent that changes its choice afterwards does not follow the distribution."""
+    distribution, choice = draw
+    if type(distribution) not in _NAMES:
         return False
-    if draw.choice.graph is not action.graph:  # it was drawn in a branch or a loop
+    if choice.graph is not tree.flatten(action)[0].graph:  # it was drawn in a branch or a loop
         return False
-    if isinstance(draw.distribution, Categorical | EpsilonGreedy):
-        if not actions.is_discrete(spec) or draw.choice.shape.rank != 1:
+    if isinstance(distribution, Categorical | EpsilonGreedy):
+        is_index = distribution[0].shape[-1] == actions.combinations(spec)
+        if not (actions.is_discrete(spec) or is_index) or actions.continuous_width(spec):
             return False
-        if action is draw.choice and spec.minimum == 0:
+        if choice.shape.rank != 1:
+            return False
+        if action is choice and spec.minimum == 0:
             return True
-    elif not actions.is_continuous(spec) or draw.choice.shape[1:] != [actions.width(spec)]:
-        return False
-    return _is_same(action, actions.from_choice(spec, draw.choice))
+    elif not isinstance(distribution, Factored):
+        width = actions.continuous_width(spec)
+        if width != actions.width(spec) or choice.shape[1:] != [width]:
+            return False
+    expected = actions.from_choice(spec, choice)
+    return all(map(_is_same, tree.flatten(action), tree.flatten(expected)))
 
 
 def _is_same(a: tf.Tensor, b: tf.Tensor) -> bool:
@@ -100,13 +109,18 @@ def _is_same(a: tf.Tensor, b: tf.Tensor) -> bool:
     )
 
 
-def _outputs_of(distribution: Distribution, spec: ArraySpec) -> dict[str, tf.Tensor]:
-    outputs = distribution._asdict() | {"action": actions.from_choice(spec, distribution.mode())}
-    if isinstance(distribution, Categorical | EpsilonGreedy):
+def _outputs_of(distribution: Distribution, spec: Nest) -> dict[str, Nest]:
+    fields = distribution._asdict()
+    mask = fields.pop("mask", ())
+    outputs = {name: x for name, x in fields.items() if name != "counts" and x is not None}
+    outputs["action"] = actions.from_choice(spec, distribution.mode())
+    if isinstance(distribution, Categorical | EpsilonGreedy | Factored):
+        name = "q_values" if isinstance(distribution, EpsilonGreedy) else "logits"
+        outputs[name] = masked(outputs[name], mask)
         outputs["probabilities"] = distribution.probabilities()
-    else:  # an agent may give one deviation for all rows
-        shape = tf.shape(distribution.mean)
-        outputs["log_deviation"] = tf.broadcast_to(distribution.log_deviation, shape)
+    if "mean" in outputs:  # an agent may give one deviation for all rows
+        shape = tf.shape(outputs["mean"])
+        outputs["log_deviation"] = tf.broadcast_to(outputs["log_deviation"], shape)
     if isinstance(distribution, EpsilonGreedy):
-        outputs["value"] = tf.reduce_max(distribution.q_values, -1)
+        outputs["value"] = tf.reduce_max(outputs["q_values"], -1)
     return outputs

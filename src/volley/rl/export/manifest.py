@@ -14,15 +14,22 @@ from volley.common.errors import InputError, check_format, parsing
 from volley.envs import specs
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, Nest
-from volley.rl.networks.distributions import Categorical, EpsilonGreedy, Gaussian, SquashedGaussian
+from volley.rl.networks.distributions import (
+    Categorical,
+    EpsilonGreedy,
+    Factored,
+    Gaussian,
+    SquashedGaussian,
+)
 
 FORMAT = 1
 FILE = "policy.json"
 
-# Each one's fields are outputs of the graph, so renaming one needs a migration.
+# Each one's tensors are outputs of the graph, so renaming one needs a migration.
 DISTRIBUTIONS: dict[str, Any] = {
     "categorical": Categorical,
     "epsilon_greedy": EpsilonGreedy,
+    "factored": Factored,
     "gaussian": Gaussian,
     "squashed_gaussian": SquashedGaussian,
 }

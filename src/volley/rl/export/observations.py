@@ -4,17 +4,18 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import tree
 
-from volley.envs import specs
+from volley.envs import masks, specs
+from volley.envs.specs import Nest
 from volley.rl.core.variables import Arrays
 from volley.rl.data import checks, columns
 from volley.rl.data.inputs import Part
 from volley.rl.data.schema import Header, read_header
 from volley.rl.export.episodes import EpisodeTracker, RowsByEpisode, stack_frames
 from volley.rl.export.manifest import SEED, Manifest, by_name
+from volley.rl.export.policy import all_legal
 from volley.rl.networks.last_action import has_last_action
 
 _BLOCK_BYTES = 2 * 2**20
@@ -27,7 +28,7 @@ class Block(NamedTuple):
     batch: pa.RecordBatch
     inputs: Arrays  # all but the state and the seed
     rows_by_episode: RowsByEpisode  # empty if the policy does not depend on earlier rows
-    played: np.ndarray | None  # the rows' own actions, for a policy that sees the last one
+    played: Nest | None  # the rows' own actions, for a policy that sees the last one
 
 
 class Observations:
@@ -49,6 +50,8 @@ class Observations:
         for path, spec in manifest.inputs.values():
             if path[0] not in ("observation", "state", SEED, "is_first"):
                 self._fields[str(path[0])] = spec
+        if masks.KEY not in part.schema.names:
+            self._fields.pop(masks.KEY, None)
         if has_last_action(state) and "action" in part.schema.names:
             self._fields["action"] = manifest.spec.action
         self._column_specs = specs.by_path(self._fields)
@@ -77,6 +80,11 @@ class Observations:
         wanted = self._column_specs
         arrays = checks.checked_arrays(batch, wanted, finite=wanted, where=self.part.name)
         fields = tree.unflatten_as(self._fields, list(arrays.values()))
+        if masks.KEY in fields:
+            where = f"{self.part.name}, column {masks.KEY!r}"
+            masks.checked(self._manifest.spec.action, fields[masks.KEY], False, where)
+        elif masks.KEY in self._manifest.inputs:
+            fields[masks.KEY] = all_legal(self._manifest, batch.num_rows)
         episodes: RowsByEpisode = {}
         if self._tracker:
             episodes, fields["is_first"] = self._tracker.assign(batch)

@@ -1,6 +1,8 @@
 """An exported policy in memory: `Policy` for users to call, and `ExportedAgent` for evaluation."""
 
+import contextlib
 import secrets
+import warnings
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -9,7 +11,7 @@ import tensorflow as tf
 import tree
 
 from volley.common.errors import InputError
-from volley.envs import specs
+from volley.envs import masks, specs
 from volley.envs.specs import ArraySpec, Nest
 from volley.envs.statistics import NormalizingWrappers, check_alike
 from volley.envs.step import Step
@@ -18,10 +20,10 @@ from volley.rl.core.agent import ActContext, Agent, Metrics, UpdateContext, Vari
 from volley.rl.core.batch import Batch
 from volley.rl.export.distribution import ActionDistribution
 from volley.rl.export.manifest import DISTRIBUTIONS, SEED, Manifest, as_nests, by_name
-from volley.rl.networks.distributions import Distribution
+from volley.rl.networks.distributions import MASKED, Distribution, EpsilonGreedy, Factored
 from volley.rl.networks.last_action import with_last_action
 
-_OPTIONAL = ("state", "is_first")
+_OPTIONAL = ("state", "is_first", masks.KEY)
 _ALIGNMENT_BYTES = 64  # TensorFlow's kernels demand it
 
 
@@ -59,6 +61,9 @@ class Policy:
         """Chooses actions for one observation, or a batch. With no state, an episode begins."""
         seed = fields.pop(SEED, None)
         given = {"observation": observation, "state": state, **fields}
+        takes_mask = masks.KEY in self.manifest.inputs
+        if takes_mask and given.get(masks.KEY) is not None:
+            given[masks.KEY] = self._as_flags(given[masks.KEY])
         inputs, is_batch = self._to_inputs({key: x for key, x in given.items() if x is not None})
         rows = len(next(iter(inputs.values())))
         defaults = {
@@ -66,6 +71,10 @@ class Policy:
             "is_first": np.full(rows, state is None),
             SEED: np.array([secrets.randbits(62) if seed is None else seed, 0], np.int64),
         }
+        if masks.KEY in inputs:
+            masks.checked(self.action_spec, inputs[masks.KEY], False, masks.KEY)
+        elif takes_mask:
+            defaults[masks.KEY] = all_legal(self.manifest, rows)
         outputs = self.run(by_name(self.manifest.inputs, defaults) | inputs)
         choices = _distribution(self.manifest, tree.map_structure(tf.constant, outputs))
         distribution = choices and ActionDistribution(choices, self.action_spec, is_batch)
@@ -78,6 +87,12 @@ class Policy:
         """Takes exactly the manifest's inputs."""
         tensors = {name: _as_tensor(array) for name, array in inputs.items()}
         return {name: tensor.numpy() for name, tensor in self.function(**tensors).items()}
+
+    def _as_flags(self, given: Any) -> Any:
+        """One mask may come in any of the forms that an environment gives."""
+        with contextlib.suppress(InputError):
+            return masks.read(self.action_spec, given, masks.KEY)
+        return given
 
     def _to_inputs(self, given: dict[str, Nest]) -> tuple[dict[str, np.ndarray], bool]:
         """Gives a batch of the graph's inputs, and whether they came as a batch."""
@@ -139,17 +154,29 @@ class ExportedAgent(Agent):
     def act(self, step: Step, state: Nest, context: ActContext) -> tuple[Nest, Nest, Nest]:
         manifest, rows = self.exported.manifest, step.reward.shape[0]
         inputs = by_name(manifest.inputs, {**step._asdict(), "state": state, SEED: context.seed})
+        if masks.KEY in manifest.inputs and masks.KEY not in inputs:
+            inputs[masks.KEY] = tf.constant(all_legal(manifest, rows))
         outputs = {
             name: tf.ensure_shape(x, [rows, *manifest.outputs[name].spec.shape])
             for name, x in self.exported.function(**inputs).items()
         }
         action, state = _action_and_state(manifest, outputs)
         if manifest.plays_samples and (choices := _distribution(manifest, outputs)):
-            action = actions.from_choice(self.spec.action, choices.sample(context.seed))
+            sample = choices.sample_discrete if isinstance(choices, Factored) else choices.sample
+            action = actions.from_choice(self.spec.action, sample(context.seed))
         return action, (), with_last_action(state, action)
 
     def update(self, minibatch: Batch, context: UpdateContext) -> Metrics:
         raise InputError("an exported policy cannot be trained")
+
+
+def all_legal(manifest: Manifest, rows: int) -> np.ndarray:
+    """Gives the mask for a caller that has none."""
+    warnings.warn(
+        f"this policy was trained with an {masks.KEY}. Without one, it may play illegally",
+        stacklevel=3,
+    )
+    return np.ones((rows, *manifest.inputs[masks.KEY].spec.shape), bool)
 
 
 def _as_tensor(array: np.ndarray) -> tf.Tensor:
@@ -162,7 +189,12 @@ def _as_tensor(array: np.ndarray) -> tf.Tensor:
 
 def _distribution(manifest: Manifest, outputs: dict[str, tf.Tensor]) -> Distribution | None:
     kind = DISTRIBUTIONS.get(manifest.distribution or "")
-    return kind and kind(*(outputs[field] for field in kind._fields))
+    if kind is None:
+        return None
+    fields = {"counts": tuple(masks.choice_counts(manifest.spec.action)), **outputs}
+    if kind is EpsilonGreedy and masks.KEY in manifest.inputs:
+        fields["mask"] = ~(outputs["q_values"] <= MASKED)
+    return kind(**{name: fields[name] for name in kind._fields if name in fields})
 
 
 def _action_and_state(manifest: Manifest, outputs: dict[str, Any]) -> tuple[Nest, Nest]:

@@ -98,6 +98,8 @@ def _run_recurrent(policy: Policy, block: Block, initial: Arrays, seed: int) -> 
         name: np.empty((batch.num_rows, *info.spec.shape), info.spec.dtype)
         for name, info in policy.manifest.outputs.items()
     }
+    last_actions = by_name(policy.manifest.outputs, {"next_state": {LAST_ACTION: played}})
+    last_actions = {} if played is None else last_actions
     active = len(episodes)
     for step in range(len(rows_of[0])):
         while len(rows_of[active - 1]) <= step:
@@ -105,8 +107,7 @@ def _run_recurrent(policy: Policy, block: Block, initial: Arrays, seed: int) -> 
         rows = np.array([each[step] for each in rows_of[:active]])
         given = {n: x[rows] for n, x in inputs.items()} | {n: x[:active] for n, x in state.items()}
         outputs = _run(policy, given, [seed, step])
-        if played is not None:
-            outputs[f"next_state_{LAST_ACTION}"] = played[rows]
+        outputs |= {name: array[rows] for name, array in last_actions.items()}
         state = {name: outputs[f"next_{name}"] for name in initial}
         for name, array in outputs.items():
             results[name][rows] = array

@@ -43,7 +43,8 @@ def trace(agent: Agent, env: EnvConfig, frames: int, warn: Callable[[str], None]
     name = plugins.short_name(agent.config.name)
     initial = tree.map_structure(lambda x: np.asarray(np.asarray(x)[0]), agent.initial_state(1))
     nests = {"observation": agent.spec.observation, "state": specs.spec_of(initial)}
-    nests |= _OPTIONAL_INPUTS
+    optional = _OPTIONAL_INPUTS | {"action_mask": agent.spec.action_mask}
+    nests |= optional
     all_inputs = manifest.signature_of(nests)
     try:
         traced = _trace_once(agent, nests, frames, rows=None)
@@ -55,7 +56,7 @@ def trace(agent: Agent, env: EnvConfig, frames: int, warn: Callable[[str], None]
         cause = str(error).strip().partition("\n")[0]
         warn(f"{name} needs a fixed batch size, so it will take rows one by one ({cause})")
     _check_portable(traced.function.graph, name)
-    unused = _OPTIONAL_INPUTS.keys() - traced.act.used_inputs
+    unused = optional.keys() - traced.act.used_inputs
     inputs = {key: info for key, info in all_inputs.items() if info.path[0] not in unused}
 
     def predict(**given: tf.Tensor) -> Tensors:

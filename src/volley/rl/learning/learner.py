@@ -93,8 +93,12 @@ class Learner:
         own, own_shares = self._unrolls.take()
         unrolls = own
         if self.collective.size > 1:
-            counted = own._replace(steps=bare(own.steps), state=())
+            counted = own._replace(steps=bare(own.steps), state=(), episode_info=())
             unrolls = concatenate(self.collective.gather(counted))
+            if len(own.episode_info):
+                unrolls = unrolls._replace(
+                    episode_info=self.collective.gather_texts(own.episode_info)
+                )
         buffer = self.replay_buffer
         for batch, shares in self._replay(buffer, unrolls) if buffer else [(own, own_shares)]:
             for updates in self.trainer.train(batch, shares, progress):

@@ -105,7 +105,7 @@ class UnrollTrainer(Trainer):
             for chosen in self._minibatches(self._generator.permutation):
                 results = self._update(shares, chosen, self._context(progress))
                 metrics = {name: float(value) for name, value in results.items()}
-                check_finite(metrics, batch)
+                check_finite(metrics, batch._replace(episode_info=()))
                 self._refresher.count(1)
                 yield [metrics]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tree
 
 from volley.envs import specs
 from volley.envs.base import EnvSpec
@@ -64,7 +65,9 @@ class Network(tf.Module, abc.ABC):
         lstm_state = self.lstm.initial_state(batch_size)
         if not self._sees_last_action:
             return lstm_state
-        action = tf.zeros([batch_size, *self._action_spec.shape], self._action_spec.dtype)
+        action = tree.map_structure(
+            lambda leaf: tf.zeros([batch_size, *leaf.shape], leaf.dtype), self._action_spec
+        )
         return {"lstm": lstm_state, last_action.LAST_ACTION: action}
 
     def features(

@@ -7,8 +7,9 @@ to come, so that every network takes the same arguments. Any other state passes 
 from collections.abc import Mapping
 
 import tensorflow as tf
+import tree
 
-from volley.envs.specs import ArraySpec, Nest
+from volley.envs.specs import Nest
 from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.batch import Batch
@@ -18,7 +19,7 @@ LAST_ACTION = "last_action"
 _INPUTS = "inputs"  # [B, T, width]
 
 
-def width(spec: ArraySpec) -> int:
+def width(spec: Nest) -> int:
     return actions.width(spec) + 1
 
 
@@ -33,28 +34,26 @@ def with_last_action(state: Nest, action: Nest) -> Nest:
     return {key: part for key, part in state.items() if key != _INPUTS} | {LAST_ACTION: action}
 
 
-def with_inputs(state: Nest, steps: Step, spec: ArraySpec) -> Nest:
+def with_inputs(state: Nest, steps: Step, spec: Nest) -> Nest:
     """Adds the inputs of [B] or [T, B] rows to their state. An episode's first row gets zeros."""
     if not has_last_action(state):
         return state
-    action, reward, is_first = state[LAST_ACTION][None], steps.reward, steps.is_first
+    action = tree.map_structure(lambda leaf: leaf[None], state[LAST_ACTION])
+    reward, is_first = steps.reward, steps.is_first
     if len(reward.shape) == 1:
         reward, is_first = reward[None], is_first[None]
     else:
-        action = tf.concat([action, steps.action[:-1]], 0)
-    if actions.is_discrete(spec):
-        coded = tf.one_hot(actions.to_index(spec, action), actions.width(spec))
-    else:
-        coded = tf.reshape(actions.to_unit(spec, action), [*lengths(reward), actions.width(spec)])
+        action = tree.map_structure(lambda a, b: tf.concat([a, b[:-1]], 0), action, steps.action)
+    coded = tf.reshape(actions.one_hot(spec, action), [*lengths(reward), actions.width(spec)])
     inputs = tf.concat([coded, tf.tanh(reward)[..., None]], -1)
     return {**state, _INPUTS: tf.transpose(tf.where(is_first[..., None], 0.0, inputs), [1, 0, 2])}
 
 
-def with_batch_inputs(batch: Batch, spec: ArraySpec) -> Batch:
+def with_batch_inputs(batch: Batch, spec: Nest) -> Batch:
     return batch._replace(state=with_inputs(batch.state, batch.steps, spec))
 
 
-def join_inputs(features: tf.Tensor, state: Nest, spec: ArraySpec) -> tuple[tf.Tensor, Nest]:
+def join_inputs(features: tf.Tensor, state: Nest, spec: Nest) -> tuple[tf.Tensor, Nest]:
     """Moves the inputs of these [B] or [T, B] rows from the state to their features."""
     if _INPUTS not in state:
         return tf.concat([features, tf.zeros([*lengths(features)[:-1], width(spec)])], -1), state

@@ -1,6 +1,7 @@
 """A run's counters, computed from the unrolls that the learner trains on."""
 
 import dataclasses
+import json
 import statistics
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -62,6 +63,7 @@ class Counters:
         # Row 0 was counted as the last row of the unroll before. A reset is no step.
         is_step = ~batch.steps.is_first[1:]
         steps_so_far = self.steps + np.cumsum(is_step).reshape(is_step.shape)
+        infos = {slot: json.loads(text) for slot, text in enumerate(batch.episode_info) if text}
         endings = [
             Ending(
                 frames=int(steps_so_far[time, slot]) * frames_per_step,
@@ -70,6 +72,7 @@ class Counters:
                     score=float(batch.episode_return[time + 1, slot]),
                     length_frames=int(batch.episode_steps[time + 1, slot]) * frames_per_step,
                     truncated=not batch.steps.is_terminal[time + 1, slot],
+                    info=infos.get(slot, {}).get(str(time + 1), {}),
                 ),
             )
             for time, slot in np.argwhere(batch.steps.is_last[1:] & (not is_recorded))

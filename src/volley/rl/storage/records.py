@@ -19,11 +19,15 @@ from typing import Any, NamedTuple
 
 from volley.common import buckets, files, run_files
 from volley.common.errors import InputError, parsing
+from volley.envs.episode_info import MAX_NAMES
 from volley.rl.storage.counters import Ending
+
+INFO_PREFIX = "info/"  # of the columns and metrics that come from an episode's `info`
 
 _GAME_COLUMNS = ("frames", "wall_seconds", "actor", "score", "length_frames", "truncated")
 _METRICS_START = b'{"frames": '
 _LINE_ENDS = (b"\n", b"\r")
+_EMPTY = ""
 _ROW_ENDS = ("0", "1")
 _FRAMES = re.compile(rb'(?:%b|")?([0-9]{1,18})[",}]' % re.escape(_METRICS_START))
 _ALL_FIELDS = re.compile(rb'(?:[^,]+,){%d}"?[01]' % (len(_GAME_COLUMNS) - 1))
@@ -58,6 +62,7 @@ class Records:
         self._pause_seconds = _BUCKET_PAUSE_SECONDS if buckets.holds(directory) else 0.0
         self._unwritten: dict[str, bytes] = {}
         self._written_at = time.monotonic()
+        self._further_columns: dict[str, list[str]] = {}
         (directory / run_files.TENSORBOARD).mkdir(exist_ok=True)
         for name in _FIRST_BYTES:
             self._cut_lines(name, lengths.get(name, 0), frames, warn)
@@ -70,13 +75,17 @@ class Records:
         self._add_event(step=frames + 1, session_log={"status": "START"})
         self.add_games(run_files.EPISODES, [], 0)
 
-    def add_games(self, name: str, endings: Iterable[Ending], wall_seconds: float) -> None:
+    def add_games(self, name: str, endings: Sequence[Ending], wall_seconds: float) -> None:
+        if not (name in self._unwritten or (self._directory / name).exists()):
+            self._append(name, _GAMES_HEADER)
+        infos = [{INFO_PREFIX + key: x for key, x in end.game.info.items()} for end in endings]
+        columns = self._columns_for(name, {key for info in infos for key in info})
         rows = "".join(
-            f"{frames},{wall_seconds:.3f},{actor},{score!r},{length_frames},{truncated:d}\n"
-            for frames, actor, (score, length_frames, truncated, _) in endings
+            f"{frames},{wall_seconds:.3f},{actor},{game.score!r},{game.length_frames},"
+            f"{game.truncated:d}{''.join(f',{info.get(key, _EMPTY)}' for key in columns)}\n"
+            for (frames, actor, game), info in zip(endings, infos, strict=True)
         )
-        has_header = name in self._unwritten or (self._directory / name).exists()
-        self._append(name, (b"" if has_header else _GAMES_HEADER) + rows.encode())
+        self._append(name, rows.encode())
 
     def add_metrics(self, frames: int, metrics: Mapping[str, float]) -> None:
         self._append(run_files.METRICS, json.dumps({"frames": frames, **metrics}).encode() + b"\n")
@@ -93,6 +102,24 @@ class Records:
                     os.fsync(file.fileno())
                     lengths[name] = file.tell()
         return lengths
+
+    def _columns_for(self, name: str, wanted: set[str]) -> list[str]:
+        """Gives a table's columns after the standard ones. Adding some rewrites the file."""
+        path = self._directory / name
+        if name not in self._further_columns:
+            self._flush()
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                header = next(csv.reader([file.readline()]))
+            is_header = header[: len(_GAME_COLUMNS)] == list(_GAME_COLUMNS)
+            self._further_columns[name] = header[len(_GAME_COLUMNS) :] if is_header else []
+        columns = self._further_columns[name]
+        if new := sorted(wanted.difference(columns))[: max(MAX_NAMES - len(columns), 0)]:
+            self._flush()
+            widened = _widened(path.read_bytes(), [*_GAME_COLUMNS, *columns], new)
+            with files.replacing(path) as file:
+                file.write(widened)
+            columns += new
+        return columns
 
     def _cut_lines(self, name: str, length: int, frames: int, warn: Callable[[str], None]) -> None:
         path = self._directory / name
@@ -202,6 +229,15 @@ def _rows(path: Path) -> Iterator[GameRow]:
 def _is_whole(line: bytes) -> bool:
     """A spreadsheet may save the last game without a line end."""
     return b"\0" not in line and (line.endswith(_LINE_ENDS) or bool(_ALL_FIELDS.match(line)))
+
+
+def _widened(table: bytes, columns: list[str], new: list[str]) -> bytes:
+    """Adds columns, with an empty cell in every row. Rows that were torn are left out."""
+    header = io.StringIO()
+    csv.writer(header, lineterminator="\n").writerow(columns + new)
+    rows = [line for line in table.splitlines() if _FRAMES.match(line) and b"\0" not in line]
+    commas = b"," * len(new) + b"\n"
+    return header.getvalue().encode() + b"".join(row + commas for row in rows)
 
 
 def _can_append(name: str, first_line: bytes, is_counted: bool) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 
 from volley.common import files, run_files
 from volley.common.errors import RunError
+from volley.envs import episode_info
 from volley.envs.games import rolls_over
 from volley.envs.specs import Nest, by_path
 from volley.rl.core import variables
@@ -101,6 +102,8 @@ class RunStorage:
         self._counted_at = now
         self._is_saved = False
         self._records.add_games(run_files.EPISODES, endings, counters.wall_seconds)
+        for ending in endings:
+            self.note(dict(ending.game.info), prefix=records.INFO_PREFIX)
         return endings
 
     @property
@@ -116,6 +119,8 @@ class RunStorage:
         self._count_rollovers(sum(game.rolled_over for game in games))
         score = statistics.fmean(game.score for game in games)
         self.note({"evaluation_score": score})
+        means = episode_info.means(game.info for game in games)
+        self.note(means, prefix=f"evaluation_{records.INFO_PREFIX}")
         if self._manager.is_best_evaluation(score):
             self.save()  # or a resume might cut the games that show these weights to be the best
             counters = Counters(frames, steps=frames // self._agent.spec.frames_per_step)

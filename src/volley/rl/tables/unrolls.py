@@ -1,5 +1,6 @@
 """Unrolls as table items. Each screen is stored once, and the learner rebuilds the frame stacks."""
 
+import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ class Unroll(NamedTuple):
     episode_return: Any
     episode_steps: Any
     statistics: Statistics = ()  # of what the slot's wrappers normalised on the way
+    episode_info: Any = ()  # JSON: the numbers of each episode that ended, by its last row
 
 
 def unroll_table(agent: Agent, shards: int = 1) -> TableSpec:
@@ -55,6 +57,7 @@ def unroll_table(agent: Agent, shards: int = 1) -> TableSpec:
         episode_return=ArraySpec((rows,), np.float64),
         episode_steps=ArraySpec((rows,), np.int64),
         statistics=specs.spec_of(spec.statistics),
+        episode_info=ArraySpec((), object) if spec.has_episode_info else (),
     )
     capacity = max(experience.slots, experience.batch_unrolls) // shards
     return TableSpec("unrolls", signature, capacity, "fifo", blocks_when_full=True)
@@ -81,7 +84,7 @@ def pack(
         observation = np.concatenate([first, *[each[:, -1:] for each in later]], axis=1)
     else:
         observation = join(observations, axis=1)
-    rows = [(step._replace(observation=()), score, count) for step, score, count, _ in timesteps]
+    rows = [(step._replace(observation=()), score, count) for step, score, count, *_ in timesteps]
     steps, episode_return, episode_steps = join(rows, axis=1)
     return Unroll(
         Origin(*np.array(origins, np.int64).T),
@@ -90,12 +93,24 @@ def pack(
         episode_return,
         episode_steps,
         statistics,
+        _encode_info(timesteps, len(origins)) if spec.has_episode_info else (),
     )
+
+
+def _encode_info(timesteps: Sequence[TimeStep], slots: int) -> np.ndarray:
+    by_slot: dict[int, dict[int, Any]] = {}
+    for row, timestep in enumerate(timesteps):
+        for slot, info in dict(timestep.episode_info).items():
+            by_slot.setdefault(slot, {})[row] = info
+    texts = [
+        json.dumps(by_slot[slot]).encode() if slot in by_slot else b"" for slot in range(slots)
+    ]
+    return np.array(texts, object)
 
 
 def bare(step: Step) -> Step:
     """Keeps only the reward and the flags, which is all that a run's counters need."""
-    return step._replace(observation=(), action=(), extras=())
+    return step._replace(observation=(), action=(), extras=(), action_mask=())
 
 
 def time_major(unrolls: Unroll) -> Unroll:

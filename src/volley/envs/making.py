@@ -1,0 +1,107 @@
+"""Calls an environment's constructor with `env.kwargs`, and puts `env.wrappers` around it."""
+
+import copy
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+
+from volley.common import plugins
+from volley.common.errors import InputError, unknown
+from volley.envs.config import EnvConfig
+
+Env = TypeVar("Env")
+
+_UNKNOWN_KEYWORD = re.compile(r"unexpected keyword argument '(.*?)'|takes no arguments")
+
+
+def make_env(config: EnvConfig, renders: bool) -> gymnasium.Env:
+    if plugins.is_plugin(config.name):
+        env = construct(config, plugins.load(config.name))
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            env.close()
+            raise InputError(
+                f"{config.name} returned a vector environment. Give it a parameter `num_envs`, "
+                "by which Volley sets its size"
+            )
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"{config.name} returned {type(env).__name__}, not a gymnasium.Env")
+    else:
+        options = {"render_mode": "rgb_array"} if renders else {}
+        env = construct(config, gymnasium.make, config.name, disable_env_checker=True, **options)
+    return gymnasium.wrappers.TimeLimit(wrap(env, config, gymnasium.Env), config.max_episode_frames)
+
+
+def is_vector(config: EnvConfig) -> bool:
+    return config.vectorize or (plugins.is_plugin(config.name) and "num_envs" in _keywords(config))
+
+
+def takes_seed(config: EnvConfig) -> bool:
+    return plugins.is_plugin(config.name) and "seed" in _keywords(config)
+
+
+def make_vector_env(config: EnvConfig, size: int, seed: int, renders: bool) -> Any:
+    """Gives a `VectorEnv`, or what behaves as one."""
+    options: dict[str, Any] = {"num_envs": size} | ({"seed": seed} if takes_seed(config) else {})
+    if fixed := sorted(options.keys() & config.kwargs.keys()):
+        raise InputError(f"Volley gives {config.name} its {fixed[0]}, so env.kwargs cannot")
+    if plugins.is_plugin(config.name):
+        env = construct(config, plugins.load(config.name), **options)
+    else:
+        options |= {"render_mode": "rgb_array"} if renders else {}
+        env = construct(config, gymnasium.make_vec, config.name, **options)
+    if (count := getattr(env, "num_envs", None)) != size:
+        raise InputError(
+            f"{config.name} got num_envs={size}, and must return a vector environment of that "
+            f"size, not a {type(env).__name__} with num_envs={count}"
+        )
+    return wrap(env, config, gymnasium.vector.VectorEnv)
+
+
+def construct(config: EnvConfig, make: Callable[..., Env], *arguments: Any, **options: Any) -> Env:
+    """Each call gets its own copy of `env.kwargs`, since an environment may change a list."""
+    try:
+        return make(*arguments, **copy.deepcopy(dict(config.kwargs)) | options)
+    except (gymnasium.error.Error, ImportError) as error:
+        raise InputError(f"cannot make {config.name}: {error}") from error
+    except TypeError as error:
+        match = _UNKNOWN_KEYWORD.search(str(error))
+        keyword = match and (match[1] or min(config.kwargs, default=None))
+        if keyword not in config.kwargs:
+            raise
+        raise unknown_keyword(config, str(keyword), _keywords(config)) from error
+
+
+def unknown_keyword(config: EnvConfig, keyword: str, known: Mapping[str, Any]) -> InputError:
+    return InputError(f"env.kwargs of {config.name}: {unknown('keyword', keyword, known)}")
+
+
+def wrap(env: Any, config: EnvConfig, kind: type[Env]) -> Env:
+    """The first of the list is the innermost."""
+    for reference in config.wrappers:
+        env = plugins.load(reference)(env)
+        if not isinstance(env, kind):
+            raise InputError(
+                f"env.wrappers: {reference} returned {type(env).__name__}, "
+                f"not a Gymnasium {kind.__name__}"
+            )
+    return env
+
+
+def _keywords(config: EnvConfig) -> dict[str, inspect.Parameter]:
+    name = config.name
+    make: Any
+    if plugins.is_plugin(name):
+        make = plugins.load(name)
+    else:
+        spec = gymnasium.registry.get(name.rpartition(":")[2])
+        make = spec.entry_point if spec else gymnasium.make
+        make = load_env_creator(make) if isinstance(make, str) else make
+    try:
+        parameters = inspect.signature(make).parameters.items()
+    except ValueError:  # native code need not declare one
+        return {}
+    return {key: p for key, p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
