@@ -59,6 +59,7 @@ nav:
           - docs/agents/sac.md
           - docs/agents/bc.md
       - docs/extending.md
+      - docs/agent-parts.md
       - docs/hooks.md
       - docs/configuration.md
       - docs/schedules.md

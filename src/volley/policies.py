@@ -5,11 +5,12 @@ from typing import Any
 
 from volley import api
 from volley.common import files
+from volley.launch.policy.loading import load_run
 from volley.rl.export import saved_model
 from volley.rl.export.distribution import ActionDistribution
 from volley.rl.export.policy import Decision, Policy
 
-__all__ = ["ActionDistribution", "Decision", "Policy", "export", "load"]
+__all__ = ["ActionDistribution", "Decision", "Policy", "export", "load", "load_run"]
 
 
 def export(run_dir: str | Path, out: str | Path, **flags: Any) -> None:

@@ -160,7 +160,7 @@ class Dqn(NetworkAgent):
         selector = self.network(*inputs_t, seeds[2]) if self.config.double_q else target_t
         selector = selector.masked(n_step.landing(steps.action_mask), self.spec.action)
         a_tm1 = actions.to_index(self.spec.action, start.action)
-        losses, priorities = self._losses(online_tm1, a_tm1, n_step, target_t, selector)
+        losses, priorities = self.transition_losses(start, n_step, online_tm1, target_t, selector)
 
         highest = self.network.highest_priority
         highest.assign(tf.maximum(highest, replicas.largest(priorities)))
@@ -174,15 +174,16 @@ class Dqn(NetworkAgent):
         gaps = minibatch.importance * value.conservative_gap(legal_q, a_tm1)
         return loss.plus("cql_loss", replicas.mean_share(gaps), self.config.cql_weight)
 
-    def _losses(
+    def transition_losses(
         self,
-        online_tm1: QOutput,
-        a_tm1: tf.Tensor,
+        start: Step,
         n_step: Leap,
+        online_tm1: QOutput,
         target_t: QOutput,
         selector: QOutput,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Gives each transition's loss and its priority."""
+        """Gives each transition's loss and its priority. Override it for another target."""
+        a_tm1 = actions.to_index(self.spec.action, start.action)
         transition = a_tm1, n_step.r_t, n_step.discount_t
         if self.config.head == "scalar":
             error = value.double_q_error(online_tm1.q, *transition, target_t.q, selector.q)

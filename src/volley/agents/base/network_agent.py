@@ -48,6 +48,7 @@ class NetworkAgent(Agent):
         self._reward_scaler = self.make_reward_scaler()
         self.network: Any = self.make_built_network()
         self.extensions = self.make_extensions()
+        self.untrained = self.make_untrained()
         self.target: Any = self.make_target()
         trained = named_variables(self.network, only_trainable=True)
         self._average = WeightAverage(dict(trained), config.average_updates)
@@ -73,7 +74,12 @@ class NetworkAgent(Agent):
         """Makes built layers that only the loss needs. They train, but no actor gets them."""
         return {}
 
+    def make_untrained(self) -> dict[str, Any]:
+        """Makes variables and built layers that the learner saves, and never trains."""
+        return {}
+
     def make_target(self) -> TargetNetwork | None:
+        """Makes a lagging copy of a network, which is moved before each update."""
         return None
 
     def make_reward_scaler(self) -> RewardScaler:
@@ -93,7 +99,9 @@ class NetworkAgent(Agent):
     @property
     def state(self) -> Variables:
         own = named_variables({"optimizer": self.optimizer, "extensions": self.extensions})
-        own |= named_variables(self._average, "average")
+        own |= named_variables(self._average, "average") | named_variables(
+            self.untrained, "untrained"
+        )
         return own | (self.target.variables if self.target else {})
 
     @property

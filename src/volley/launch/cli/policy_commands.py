@@ -12,7 +12,7 @@ OPEN_FLAGS = {
     "set=KEY=VALUE": "launcher.compile_seconds, the time that opening a run may take",
 }
 PLAY_FLAGS = OPEN_FLAGS | {
-    "set=KEY=VALUE": "env.*, launcher.hang_seconds or launcher.compile_seconds; repeatable",
+    "set=KEY=VALUE": "env.*, agent.evaluation_epsilon, launcher.hang_seconds or compile_seconds",
     "env=NAME": "the default is the run's own, or pong",
     "protocol=NAME": "sticky or classic; the default is the run's own, or sticky",
     "episodes=N": "the default is 30",

@@ -1,8 +1,11 @@
 """Opens a `RUN|POLICY|random` operand: as an environment with its agent, or as a policy."""
 
+import dataclasses
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from volley.common import settings
 from volley.common.errors import InputError, unknown
@@ -11,18 +14,21 @@ from volley.envs.config import EnvConfig
 from volley.envs.factory import probe_spec
 from volley.envs.statistics import check_alike
 from volley.launch.config.resolve import Layer, check_env_only, resolve
-from volley.launch.config.run_config import LauncherConfig
+from volley.launch.config.run_config import LauncherConfig, RunConfig
 from volley.launch.preflight import run_checks
 from volley.launch.rundir import plugin_copies, run_directory
 from volley.launch.rundir.run_directory import RunDirectory
 from volley.launch.system import runtime
 from volley.launch.system.watchdog import Watchdog
+from volley.rl.core import scheduled
 from volley.rl.core.agent import Agent
+from volley.rl.core.variables import Arrays
 from volley.rl.export import manifest, saved_model, tracing
 from volley.rl.export.policy import ExportedAgent, Policy
 from volley.rl.storage import checkpoints
 
 _TIMEOUTS = ("launcher.hang_seconds", "launcher.compile_seconds")
+_EPSILON = "agent.evaluation_epsilon"
 
 
 class Source(NamedTuple):
@@ -34,8 +40,12 @@ class Source(NamedTuple):
 def open_source(
     operand: str, layers: Sequence[Layer] = (), checkpoint_name: str | None = None
 ) -> Source:
-    """TensorFlow must have been started. The layers may change `env.*` settings alone."""
+    """TensorFlow must have been started. The layers may change `env.*` settings, and `_EPSILON`."""
+    playing = {key: value for layer in layers for key, value in layer.items() if key == _EPSILON}
+    layers = [{key: value for key, value in each.items() if key != _EPSILON} for each in layers]
     check_env_only(*layers)
+    if playing and (operand == "random" or _is_export(RunDirectory(operand))):
+        raise InputError(f"{_EPSILON} can change only for a run, and {operand} is none")
     if operand == "random":
         env = resolve(*layers).env
         probe_spec(env)
@@ -50,8 +60,25 @@ def open_source(
     env = resolve(stored, *layers).env
     checkpoint = checkpoints.read_named(directory.path, checkpoint_name or "newest")
     message = f"this agent cannot play {env.name}"
-    agent = run_checks.try_agent(resolve(stored), probe_spec(env), checkpoint.policy, message)
+    config, weights = resolve(stored), checkpoint.policy
+    if playing:
+        config, weights = _with_epsilon(config, weights, playing[_EPSILON])
+    agent = run_checks.try_agent(config, probe_spec(env), weights, message)
     return Source(env, agent, checkpoint.counters.frames)
+
+
+def _with_epsilon(config: RunConfig, weights: Arrays, value: object) -> tuple[RunConfig, Arrays]:
+    name = _EPSILON.removeprefix("agent.")
+    if not hasattr(config.agent, name):
+        raise InputError(
+            f"{_EPSILON} is for Q-learning agents, such as dqn, pqn and r2d2, and not for "
+            f"{config.agent.name}"
+        )
+    epsilon = settings.parse(type(config.agent), name, value, "agent.")
+    if name in config.schedules:  # whose value is among the weights
+        return config, weights | {scheduled.PREFIX + name: np.array(epsilon, np.float32)}
+    agent = dataclasses.replace(config.agent, **{name: epsilon})
+    return dataclasses.replace(config, agent=agent), weights
 
 
 def open_policy(

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -65,6 +66,18 @@ def use(run: Path) -> None:
             for module, original in _originals(run).items()
         }
     )
+
+
+def imported_otherwise(run: Path) -> Iterator[str]:
+    """Yields each original of which this process has imported other code than the run's copy."""
+    for module, original in _originals(run).items():
+        imported = getattr(getattr(sys.modules.get(module), "__loader__", None), "path", None)
+        with contextlib.suppress(OSError):
+            if (
+                imported
+                and Path(imported).read_bytes() != _copy(run, module, original).read_bytes()
+            ):
+                yield original
 
 
 def _copy(run: Path, module: str, original: str | Path) -> Path:

@@ -27,6 +27,8 @@ from volley.rl.networks.distributions import (
 from volley.rl.networks.last_action import with_last_action
 
 _NAMES = {kind: name for name, kind in DISTRIBUTIONS.items()}
+# The built-in agents' own, which the other outputs give or which only a learner needs.
+_OMITTED_EXTRAS = ("value", "best_q", "reward_unit")
 
 
 class TracedAct(NamedTuple):
@@ -53,14 +55,24 @@ def trace_act(agent: Agent, inputs: dict[str, Nest], frames: int) -> TracedAct:
         operations = _ancestors(tree.flatten(nest))
         return {path[0] for path, x in tree.flatten_with_path(inputs) if x.op in operations}
 
+    def with_extras(outputs: dict[str, Nest]) -> dict[str, Nest]:
+        """Leaves out those that would need a further input, such as the seed of a sample."""
+        used = inputs_of(outputs)
+        kept = {
+            "_".join(map(str, ("extras", *path))): leaf
+            for path, leaf in tree.flatten_with_path(extras)
+            if inputs_of(leaf) <= used and not (path and path[0] in _OMITTED_EXTRAS)
+        }
+        return outputs | kept
+
     for draw in draws:
         if _is_played(draw, action, agent.spec.action):
             offered = outputs | _outputs_of(draw.distribution, agent.spec.action)
             offered["next_state"] = with_last_action(state, offered["action"])
             if SEED not in (used := inputs_of(offered)):
                 name = _NAMES[type(draw.distribution)]
-                return TracedAct(offered, name, SEED in inputs_of(action), used)
-    return TracedAct(outputs, None, False, inputs_of(outputs))
+                return TracedAct(with_extras(offered), name, SEED in inputs_of(action), used)
+    return TracedAct(with_extras(outputs), None, False, inputs_of(outputs))
 
 
 def _ancestors(tensors: Iterable[tf.Tensor]) -> set[tf.Operation]:
