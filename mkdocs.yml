@@ -69,6 +69,7 @@ nav:
       - docs/run-directory.md
       - docs/trackers.md
       - docs/studies.md
+      - docs/search.md
       - docs/troubleshooting.md
   - More machines:
       - docs/clusters.md

@@ -21,7 +21,8 @@ TUTORIAL = ROOT / "docs/tutorial.md"  # has a test of its own, which shortens no
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/**/*.md")) - {TUTORIAL})]
 BRIEF_GAMES = sets(env__max_episode_frames=200)
 # Other tests give these what they need: hosts, accelerators, a cloud or a file of the reader's.
-NEEDS_MORE = re.compile(r"volley (role|job)|--cluster|--config")
+# A search has a test of its own too.
+NEEDS_MORE = re.compile(r"volley (role|job)|--cluster|--config|runs/search")
 
 
 def blocks(page, language):

@@ -150,6 +150,14 @@ def test_the_extra_report(clean):
     assert {".csv", ".png"} <= {path.suffix for path in (clean.folder / "report").rglob("*")}
 
 
+def test_the_extra_search(clean):
+    clean.install("search")
+    # It has imported all that a search needs by then.
+    assert (
+        "takes the folder of a search" in clean("volley", "sweep", ".", "--task=1", status=2).stderr
+    )
+
+
 def test_the_extra_ray(clean):
     clean.install("ray")
     # Ray gives this agent of its own 15 s to start, in which it must not have to compile too.

@@ -10,6 +10,7 @@ _MODULES = {
     "onnx": "tf2onnx",
     "ray": "ray",
     "report": "matplotlib",
+    "search": "optuna",
     "vertex": "vertexai",
     "wandb": "wandb",
 }

@@ -15,6 +15,8 @@ NON_FINITE_BATCH = "non_finite_batch.npz"
 SLURM_SCRIPT = "job.sbatch"
 LOCK = ".lock"
 SWEEP_INDEX = "sweep.json"  # in a sweep's folder
+SEARCH = "search.json"  # beside it, if the sweep is a search
+TRIAL = "trial.json"  # in the folder of each of its trials
 
 # Folders
 CHECKPOINTS = "checkpoints"

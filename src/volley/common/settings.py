@@ -118,9 +118,7 @@ def parse(section: type, name: str, value: Any, prefix: str = "") -> Any:
     if kind not in (bool, str, int, float):
         raise InputError(f"{key} is a {kind}, but a setting is a bool, str, int, float or Literal")
     if kind is bool:
-        if text.lower() not in _TRUE + _FALSE:
-            raise InputError(f"{key} must be true or false, not {text!r}")
-        return text.lower() in _TRUE
+        return parse_bool(key, text)
     if kind is str:
         return text
     return parse_number(key, text, kind, *fields[name].metadata.get("range", (-LARGEST, LARGEST)))
@@ -134,6 +132,12 @@ def parse_list(key: str, value: Any) -> tuple[str, ...]:
         with contextlib.suppress(ValueError, RecursionError):
             value = json.loads(text) if text.startswith("[") else value
     return tuple(filter(None, (_text(f"an entry of {key}", entry).strip() for entry in value)))
+
+
+def parse_bool(key: str, text: str) -> bool:
+    if text.lower() not in _TRUE + _FALSE:
+        raise InputError(f"{key} must be true or false, not {text!r}")
+    return text.lower() in _TRUE
 
 
 def parse_number(key: str, text: str, kind: type, low: float, high: float = LARGEST) -> Any:

@@ -38,8 +38,10 @@ def test_only_a_killed_run_is_resumed_and_twice_at_most(tmp_path, capsys):
     def start(run, _slot):
         return Command(["sh", "-c", SCRIPTS[run.planned.path]], cwd=run.path)
 
+    schedule = pool.InOrder(runs)
+    pool.train(schedule, 2, start, drops_replay=False)
     with pytest.raises(RunError, match="3 of 4 runs failed"):
-        pool.train_all(runs, 2, start, drops_replay=False)
+        schedule.check_none_failed()
     output = capsys.readouterr().out
     assert [output.count(f"Started  {name}") for name in SCRIPTS] == [3, 1, 1, 1]
     for line in ("killed: status -9", "crashed: KeyError: 7", "silent: status 1"):

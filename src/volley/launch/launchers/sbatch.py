@@ -110,23 +110,30 @@ def check(text: str) -> None:
 
 def check_not_queued(folder: Path) -> None:
     """A job that waits holds no lock on its folder."""
-    if (folder / run_files.SLURM_JOB_ID).exists():
+    if (folder / run_files.SLURM_JOB_ID).exists() and shutil.which("squeue"):
         job_id = (folder / run_files.SLURM_JOB_ID).read_text().strip()
-        command = ["squeue", "--noheader", "--format=%Z", f"--jobs={job_id}"]
+        command = ["squeue", "--noheader", "--format=%Z", f"--jobs={job_id.replace(' ', ',')}"]
         if str(folder) in subprocess.run(command, capture_output=True, text=True).stdout:
             raise InputError(f"{folder} has a job in the queue. `scancel {job_id}` stops it")
 
 
-def submit(text: str, folder: Path) -> None:
-    """The script's relative paths, such as its log's, start at `folder`."""
+def submit(text: str, folder: Path, *later: str) -> None:
+    """The script's relative paths, such as its log's, start at `folder`.
+
+    Each later script waits for the one before to succeed, and is cancelled if that does not.
+    """
     (folder / run_files.SLURM_JOB_ID).parent.mkdir(exist_ok=True)
-    job_id = _sbatch(["--parsable", f"--chdir={folder}"], text).strip().partition(";")[0]
-    with files.replacing(folder / run_files.SLURM_JOB_ID) as file:
-        file.write(job_id.encode())
+    ids: list[str] = []
+    for each in (text, *later):
+        flags = ["--parsable", f"--chdir={folder}"]
+        flags += [f"--dependency=afterok:{ids[-1]}", "--kill-on-invalid-dep=yes"] if ids else []
+        ids.append(_sbatch(flags, each).strip().partition(";")[0])
+        with files.replacing(folder / run_files.SLURM_JOB_ID) as file:
+            file.write(" ".join(ids).encode())
     say(
-        f"Submitted job {job_id}, which will write to {folder}\n"
+        f"Submitted job {' and '.join(ids)}, which will write to {folder}\n"
         f"Follow it: volley status {shlex.quote(str(folder))}\n"
-        f"Stop it:   scancel {job_id}"
+        f"Stop it:   scancel {' '.join(ids)}"
     )
 
 

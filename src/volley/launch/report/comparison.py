@@ -62,6 +62,7 @@ class Comparison(NamedTuple):
 
 
 class EnvResult(NamedTuple):
+    env: str
     task: str
     variant: str
     runs: int
@@ -132,18 +133,18 @@ def compare(study: Study) -> Comparison | None:
 
 
 def by_environment(study: Study) -> list[EnvResult]:
-    """Gives the statistics of each environment that has no human score, in its own units."""
-    if not study.pools or len(study.tasks) == 1:
-        return []
+    """Gives the statistics of each environment, in its own units."""
     results = []
-    for task in (t for t, entries in study.tasks.items() if entries[0].run.env not in baselines()):
+    for task, (first, *_) in study.tasks.items():
         scores = {v: [np.array(each)] for v in study.variants if (each := _scores(study, v, task))}
         rival = next(iter(scores), "")
         for variant, own in scores.items():
             mean, chance = estimates.bootstrap(estimates.mean, own), None
             if variant != rival:
                 chance = estimates.bootstrap(estimates.improvement, own, scores[rival])
-            results.append(EnvResult(task, variant, len(own[0]), mean, rival, chance))
+            results.append(
+                EnvResult(first.run.env, task, variant, len(own[0]), mean, rival, chance)
+            )
     return results
 
 

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from volley.envs.scores import human_normalized
-from volley.launch.report.comparison import Comparison, cell, mean_curve
+from volley.launch.report.comparison import Comparison, EnvResult, cell, mean_curve
 from volley.launch.report.results import Results
+from volley.launch.report.search_results import SearchResults
 from volley.launch.report.study import Study
 from volley.launch.report.variants import budget_frames
 
@@ -26,9 +27,12 @@ def render(results: Results) -> dict[str, str]:
         if comparison.improvements:
             rows["improvement.csv"] = _improvements(comparison)
     if results.by_environment:
-        rows["environments.csv"] = _environments(results)
+        rows["environments.csv"] = _environments(results.by_environment)
     if results.metrics:
         rows["metrics.csv"] = _metrics(results)
+    if search := results.search:
+        rows |= {"trials.csv": _trials(search), "best_settings.csv": _best_settings(search)}
+        rows["confirmation.csv"] = _environments(search.confirmation)
     texts = {}
     for name, each in rows.items():
         text = io.StringIO()
@@ -89,13 +93,28 @@ def _metrics(results: Results) -> Rows:
                 yield name, variant, pool[0].run.env, *point, len(pool)
 
 
-def _environments(results: Results) -> Rows:
+def _environments(env_results: Sequence[EnvResult]) -> Rows:
     yield (
         *("env", "variant", "runs", "mean", "low", "high"),
         *("rival", "probability", "probability_low", "probability_high"),
     )
-    for task, variant, runs, mean, rival, chance in results.by_environment:
-        yield task, variant, runs, *mean, *((rival, *chance) if chance else [None] * 4)
+    for env, _, variant, runs, mean, rival, chance in env_results:
+        yield env, variant, runs, *mean, *((rival, *chance) if chance else [None] * 4)
+
+
+def _trials(results: SearchResults) -> Rows:
+    progress, keys = results.progress, results.progress.search.keys
+    yield "trial", "state", "score", "scale", *keys, "cause"
+    for trial in progress.trials.values():
+        score = progress.score(trial) if trial.state in ("complete", "pruned") else None
+        values = (trial.values[key] for key in keys)
+        yield trial.number, trial.state, score, progress.scale.name, *values, trial.cause
+
+
+def _best_settings(results: SearchResults) -> Rows:
+    yield "setting", "baseline", "best", "importance"
+    for key, value in results.progress.best.values.items() if results.progress.best else []:
+        yield key, results.baseline[key], value, results.importances.get(key)
 
 
 def _aggregates(comparison: Comparison) -> Rows:

@@ -13,12 +13,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, LogFormatter, MaxNLocator
 
 from volley.launch.report.comparison import Comparison, mean_curve
 from volley.launch.report.estimates import Estimate
 from volley.launch.report.results import Results
 from volley.launch.report.study import Entry, Study, grouped
+from volley.launch.rundir.search_folder import Progress
 
 _GREY = "#555c66"
 
@@ -64,6 +65,8 @@ def render(results: Results) -> tuple[dict[str, bytes], dict[str, bytes]]:
         }
         for stem, metric in results.metrics.items():
             drawn[stem] = _curves(metric.study, "frames", metric.name, colour)
+        if study.search:
+            drawn["trials"] = _trials(study.search)
         if comparison:
             drawn["aggregates"] = _aggregates(study, comparison)
             drawn["profiles"] = _profiles(study, comparison)
@@ -156,6 +159,40 @@ def _profiles(study: Study, comparison: Comparison) -> Figure:
             )
     panel.margins(x=0)
     _add_legend(figure, legend, 3.2)
+    return figure
+
+
+def _trials(progress: Progress) -> Figure:
+    """Draws the trials' scores against their numbers, and against each setting."""
+    search, keys = progress.search, ["trial", *progress.search.keys]
+    columns = 2 if len(keys) in (2, 4) else 3
+    rows = math.ceil(len(keys) / columns)
+    figure = Figure(figsize=(_WIDTH_INCHES, 2.6 * rows))
+    for index, key in enumerate(keys):
+        panel = figure.add_subplot(rows, columns, index + 1, xlabel=key)
+        labels = list(search.choices.get(key, []))
+        if labels:
+            panel.set_xticks(range(len(labels)), [textwrap.fill(each, 16) for each in labels])
+            panel.set_xlim(-0.5, len(labels) - 0.5)
+        elif key in search.ranges and search.ranges[key].log:
+            panel.set_xscale("log")
+            panel.xaxis.set_major_formatter("{x:g}")
+            panel.xaxis.set_minor_formatter(LogFormatter())  # the default needs parse_math
+        else:
+            panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        for trial in progress.trials.values():
+            value, score = trial.values.get(key, trial.number), progress.score(trial) or 0.0
+            x = labels.index(value) if labels else value
+            if trial.state == "failed":
+                on_axis = panel.get_xaxis_transform()
+                panel.plot(x, 0, "x", color=_COLOURS[1], transform=on_axis, clip_on=False)
+            elif trial is progress.best:
+                panel.plot(x, score, "*", color=_COLOURS[1], ms=12, zorder=3)
+            elif trial.state != "running":
+                fill = "white" if trial.state == "pruned" else None
+                panel.plot(x, score, "o", color=_COLOURS[0], mfc=fill, ms=5)
+        if index % columns == 0:
+            panel.set_ylabel(f"{progress.scale.name} score")
     return figure
 
 

@@ -3,10 +3,11 @@
 import collections
 from collections.abc import Iterator
 
-from volley.common import run_files
+from volley.common import extras, run_files
 from volley.envs.scores import SCORE_WINDOW_GAMES
 from volley.launch.report.comparison import Comparison
 from volley.launch.report.results import Results
+from volley.launch.report.search_results import SearchResults
 from volley.launch.report.study import Study, family, grouped, started_by_family
 from volley.launch.report.tables import count
 from volley.launch.report.variants import budget_frames
@@ -14,6 +15,7 @@ from volley.launch.rundir.scoring import short_count
 
 _MAX_NAMES_IN_TITLE = 4
 _FEW_RUNS = 5
+_FEW_TRIALS = 20
 _LATE_ENOUGH = 0.9  # of a run's frames, for its last evaluation
 
 
@@ -24,7 +26,9 @@ def title(study: Study) -> str:
 
     envs = sorted({entry.task.split(", ")[0] for entry in study.entries})
     subject = count(len(study.entries), "run")
-    if study.pools:
+    if study.search:
+        subject = f"A search of {count(study.search.search.options.trials, 'trial')}"
+    elif study.pools:
         subject = listing(study.variants, "variant", " vs. ")
     return f"{subject} on {listing(envs, 'environment', ', ')}"
 
@@ -44,6 +48,8 @@ def conditions(study: Study) -> str:
 
 def caveats(results: Results) -> Iterator[str]:
     study, comparison = results.study, results.comparison
+    if results.search:
+        yield from _about_search(results.search)
     yield from _about_runs(study)
     if comparison:
         yield from _about_comparison(study, comparison)
@@ -58,6 +64,24 @@ def caveats(results: Results) -> Iterator[str]:
         )
     elif study.references:
         yield "No curve to overlay has these environments and protocols within these frames."
+
+
+def _about_search(results: SearchResults) -> Iterator[str]:
+    progress = results.progress
+    if not progress.best:
+        yield f"{progress.describe()}. So there are no best settings yet."
+        return
+    if not progress.confirmation:
+        yield (
+            "The search has not ended. The runs shown are those of its best trial so far, whose "
+            "score overstates it."
+        )
+    if not extras.is_installed("search"):
+        yield "The settings' importance needs the extra 'search'."
+    elif not results.importances:
+        yield "The trials are too few or too alike to give the settings' importance."
+    elif len(progress.trials) < _FEW_TRIALS:
+        yield f"From under {_FEW_TRIALS} trials, the settings' importance is a rough guide."
 
 
 def _about_runs(study: Study) -> Iterator[str]:

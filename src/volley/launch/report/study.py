@@ -12,8 +12,9 @@ from volley.common.errors import InputError
 from volley.envs.config import GAMES, AtariConfig, EnvConfig
 from volley.launch.report import variants
 from volley.launch.report.overlays import Reference
-from volley.launch.rundir import stored_runs
+from volley.launch.rundir import search_folder, stored_runs
 from volley.launch.rundir.scoring import Outcome, Rule, outcome_of, short_count
+from volley.launch.rundir.search_folder import Progress
 from volley.launch.rundir.stored_runs import StoredRun
 
 Item = TypeVar("Item")
@@ -38,6 +39,7 @@ class Study:
     rule: Rule
     references: list[Reference]
     pools: bool  # whether a variant's runs are averaged. If not, each run is its own variant
+    search: Progress | None = None
 
     @functools.cached_property
     def variants(self) -> list[str]:
@@ -71,8 +73,20 @@ class Study:
         ]
 
 
-def load(folders: Sequence[str], rule: Rule, references: list[Reference], pools: bool) -> Study:
-    runs = stored_runs.find(folders)
+def load(
+    folders: Sequence[str],
+    rule: Rule,
+    references: list[Reference],
+    pools: bool,
+    follows_search: bool = False,
+) -> Study:
+    """With `follows_search`, runs are scored as a search among them scored its trials."""
+    runs, search = stored_runs.find(folders), None
+    if pools:
+        runs, search = _without_trials(runs)
+    if search and follows_search:
+        options = search.search.options
+        rule = dataclasses.replace(rule, scores=options.scores, window_frames=options.window_frames)
     if pools:
         _check_comparable([run for run in runs if run.settings], rule)
     paths = stored_runs.short_paths([run.path for run in runs])
@@ -82,9 +96,10 @@ def load(folders: Sequence[str], rule: Rule, references: list[Reference], pools:
         Entry(run, path, name, task, _protocol(run), outcome_of(run, rule))
         for run, path, name, task in zip(runs, paths, names, tasks, strict=True)
     ]
-    study = Study(entries, rule, references, pools)
+    study = Study(entries, rule, references, pools, search)
     _check_variants(study)
-    if rule.scores == "evaluation" and not any(r.written_at(run_files.EVALUATIONS) for r in runs):
+    has_evaluations = any(run.written_at(run_files.EVALUATIONS) for run in runs)
+    if rule.scores == "evaluation" and not (has_evaluations or search):
         raise InputError(
             f"no run has {run_files.EVALUATIONS}; train with --set=evaluator.every_frames=N"
         )
@@ -107,6 +122,22 @@ def started_by_family(study: Study) -> dict[str, list[Entry]]:
     """Leaves out the runs that a sweep has only planned, which have no settings yet."""
     started = [entry for entry in study.entries if entry.run.settings]
     return grouped(started, lambda entry: family(entry.run))
+
+
+def _without_trials(runs: list[StoredRun]) -> tuple[list[StoredRun], Progress | None]:
+    """Of a search, keeps the runs on fresh seeds, or until then those of the best trial."""
+    sweeps = grouped((run for run in runs if run.variant), lambda run: run.path.parents[2])
+    searches = list(filter(search_folder.is_search, sweeps))
+    if not searches:
+        return runs, None
+    if len(searches) > 1:
+        raise InputError(f"{searches[0]} and {searches[1]} are both searches. {_ADVICE}")
+    folder, progress = searches[0], search_folder.read(searches[0])
+    kept = progress.confirmation
+    if progress.best and not kept:
+        kept = progress.search.runs([progress.best.name], progress.search.seeds)
+    left_out = {run.path for run in sweeps[folder] if kept} - {folder / run.path for run in kept}
+    return [run for run in runs if run.path not in left_out], progress
 
 
 def _protocol(run: StoredRun) -> str:

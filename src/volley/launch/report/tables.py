@@ -12,7 +12,7 @@ from volley.launch.report.results import Results
 from volley.launch.report.study import Entry, Study, grouped, started_by_family
 from volley.launch.system.display import format_score
 
-_INTERVALS = "Brackets hold 95% stratified bootstrap intervals."
+INTERVALS = "Brackets hold 95% stratified bootstrap intervals."
 _NEGLIGIBLE_SHARE = 1e-9  # of a mean. Rounding gives equal scores such a deviation
 
 
@@ -52,11 +52,13 @@ def _scores(study: Study) -> Table:
 
 def _aggregates(comparison: Comparison) -> Table:
     values = [abs(e.value) for each in comparison.aggregates.values() for e in each.values()]
-    decimals = _decimals(values) if comparison.scale == "raw" else min(max(_decimals(values), 2), 4)
+    decimals = (
+        decimals_for(values) if comparison.scale == "raw" else min(max(decimals_for(values), 2), 4)
+    )
     rows = [
         [
             variant,
-            *(_estimate(each[name], decimals) for name in comparison.statistics),
+            *(show_estimate(each[name], decimals) for name in comparison.statistics),
             str(sum(comparison.run_counts[variant])),
         ]
         for variant, each in comparison.aggregates.items()
@@ -74,35 +76,35 @@ def _aggregates(comparison: Comparison) -> Table:
         ),
     }[comparison.scale]
     headings = ["Variant", *comparison.statistics, "Runs"]
-    return Table(title, f"{caption} {_INTERVALS}", headings, rows)
+    return Table(title, f"{caption} {INTERVALS}", headings, rows)
 
 
 def _environments(results: Sequence[EnvResult]) -> Table:
     rows = []
     for task, own in grouped(results, lambda each: each.task).items():
-        decimals = _decimals([abs(each.mean.value) for each in own])
-        for _, variant, runs, mean, _, chance in own:
-            versus = _estimate(chance, 2) if chance else ""
-            rows.append([task, variant, _estimate(mean, decimals), versus, str(runs)])
+        decimals = decimals_for([abs(each.mean.value) for each in own])
+        for _, _, variant, runs, mean, _, chance in own:
+            versus = show_estimate(chance, 2) if chance else ""
+            rows.append([task, variant, show_estimate(mean, decimals), versus, str(runs)])
     caption = (
         "The mean score in each environment's own units, and the chance that a run beats one of "
-        f"the first variant there. {_INTERVALS}"
+        f"the first variant there. {INTERVALS}"
     )
     headings = ["Environment", "Variant", "Mean", "P(> first)", "Runs"]
     return Table("Intervals by environment", caption, headings, rows, 2)
 
 
-def _decimals(sizes: Sequence[float]) -> int:
+def decimals_for(sizes: Sequence[float]) -> int:
     """Gives as many as the largest needs for three significant digits."""
     return max(2 - math.floor(math.log10(max(sizes) or 1)), 0)
 
 
 def _improvements(comparison: Comparison) -> Table:
-    rows = [[*pair, _estimate(each, 2)] for pair, each in comparison.improvements.items()]
+    rows = [[*pair, show_estimate(each, 2)] for pair, each in comparison.improvements.items()]
     where = comparison.tasks[0] if comparison.scale == "raw" else f"a random {comparison.noun}"
     caption = (
         f"The chance that a run of X beats a run of Y on {where}, by however little. "
-        f"A tie counts half. {_INTERVALS}"
+        f"A tie counts half. {INTERVALS}"
     )
     return Table("Probability of improvement", caption, ["X", "Y", "P(X > Y)"], rows, 2)
 
@@ -143,7 +145,7 @@ def _run(entry: Entry) -> list[str]:
     outcome = entry.outcome
     score = "missing" if outcome.why_missing == outcome.state else f"missing: {outcome.why_missing}"
     if outcome.score is not None:
-        score = _score(outcome.score, 2) + " †" * outcome.is_early
+        score = show_score(outcome.score, 2) + " †" * outcome.is_early
     goal = ["not reached", ""]
     if outcome.goal_seconds is not None:
         time = datetime.timedelta(seconds=round(outcome.goal_seconds))
@@ -155,20 +157,20 @@ def _run(entry: Entry) -> list[str]:
 def _cell(cell: Cell, decimals: int) -> str:
     if cell.mean is None:
         return f"missing (0 of {cell.planned_runs})" if cell.planned_runs else "missing"
-    text = _score(cell.mean, decimals)
+    text = show_score(cell.mean, decimals)
     if cell.std is not None:
         is_negligible = cell.std < _NEGLIGIBLE_SHARE * abs(cell.mean)
-        text += f" ± {_score(0 if is_negligible else cell.std, decimals)}"
+        text += f" ± {show_score(0 if is_negligible else cell.std, decimals)}"
     planned = f" of {cell.planned_runs}" if cell.runs < cell.planned_runs else ""
     return f"{text} ({cell.runs}{planned})" + " †" * cell.has_early_run
 
 
-def _estimate(estimate: Estimate, decimals: int) -> str:
+def show_estimate(estimate: Estimate, decimals: int) -> str:
     value, *interval = (_number(each, decimals) for each in estimate if each is not None)
     return f"{value} [{', '.join(interval)}]" if interval else value
 
 
-def _score(score: float, decimals: int) -> str:
+def show_score(score: float, decimals: int) -> str:
     """Gives more digits to a score that these decimals would round to nothing."""
     text = format_score(score, 2 if score and not round(score, decimals) else decimals, ",")
     return text.replace("-", "\N{MINUS SIGN}")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jinja2
 
-from volley.launch.report import csv_files, estimates, figures, notes, tables
+from volley.launch.report import csv_files, estimates, figures, notes, search_tables, tables
 from volley.launch.report.folder import PAGE, replace_report
 from volley.launch.report.results import Results, compute
 from volley.launch.report.study import Study
@@ -53,14 +53,16 @@ def text_files(results: Results, svgs: Mapping[str, bytes]) -> dict[str, str]:
     )
     templates.filters |= {"markdown": _markdown, "latex": _latex, "latex_number": _latex_number}
     study, shown = results.study, tables.render(results)
+    shown = (search_tables.render(results.search) if results.search else {}) | shown
     lists_runs = study.rule.goal is not None or not study.pools
+    page_only = ("trials",) if lists_runs else ("trials", "runs")
     context = {
         **results._asdict(),
         "title": notes.title(study),
         "conditions": notes.conditions(study),
         "caveats": list(notes.caveats(results)),
         "tables": shown,
-        "paper_tables": [table for name, table in shown.items() if name != "runs" or lists_runs],
+        "paper_tables": [table for name, table in shown.items() if name not in page_only],
         "settings_tables": tables.settings(study) if study.pools else [],
         "svgs": {name: base64.b64encode(svg).decode() for name, svg in svgs.items()},
         "resamples": estimates.RESAMPLES,

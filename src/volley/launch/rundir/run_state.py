@@ -16,7 +16,7 @@ from volley.launch.rundir.stored_runs import StoredRun
 from volley.launch.system import exit_report
 
 StateName = Literal[
-    "running", "stalled", "finished", "stopped", "dead", "queued", "missing", "damaged"
+    "running", "stalled", "finished", "stopped", "pruned", "dead", "queued", "missing", "damaged"
 ]
 
 # The launcher rewrites roles.json every 4 s. The rest is for caches and clocks that differ.
@@ -61,6 +61,8 @@ def _state_of(run: StoredRun) -> State:
         return State("finished", f"it was stopped by the hook {summary['stopped_by_hook']}")
     if summary and _has_reached(summary, run.settings.get("stop_at_score")):
         return State("finished", "it reached its stop score")
+    if run.is_pruned:
+        return State("pruned", "the search gave up its trial")
     if heartbeat_at:
         return State("dead", "its launcher was killed, or its machine was lost")
     if summary:

@@ -9,7 +9,7 @@ from typing import Any
 
 from volley.common import files, run_files
 from volley.common.errors import InputError, parsing
-from volley.launch.rundir import sweep_folder
+from volley.launch.rundir import search_folder, sweep_folder
 from volley.launch.rundir.run_directory import RunDirectory, check_fields, strip_header
 from volley.rl.storage import checkpoints, starts
 
@@ -28,6 +28,7 @@ class StoredRun(RunDirectory):
     settings: dict[str, Any]  # flattened; empty for a planned run that has not begun
     variant: str | None = None  # a sweep's name for it
     damage: str | None = None  # why its settings cannot be read
+    is_pruned: bool = False  # with its trial, in a search
 
 
 def find(folders: Sequence[str], allows_damage: bool = False) -> list[StoredRun]:
@@ -65,13 +66,17 @@ def short_paths(paths: Sequence[Path]) -> list[str]:
 
 def _search(folder: Path, depth: int) -> Iterator[StoredRun]:
     try:
-        planned = sweep_folder.read(folder)
+        planned, is_pruned = sweep_folder.read(folder), {}
+        if search_folder.is_search(folder):
+            is_pruned = search_folder.listed_runs(folder)
+            planned = list(is_pruned)
     except (InputError, OSError) as error:  # its runs may still be found below
         planned = None
         yield StoredRun(folder, "", 0, {}, damage=str(error))
     if planned is not None:
-        for variant, env, seed, path in planned:
-            yield _open(StoredRun(folder / path, env, seed, {}, variant))
+        for each in planned:
+            run = StoredRun(folder / each.path, each.env, each.seed, {}, each.variant)
+            yield _open(dataclasses.replace(run, is_pruned=is_pruned.get(each, False)))
         return
     run = _open(StoredRun(folder, "", 0, {}))
     if run.settings or (run.damage and _was_run(folder)):

@@ -15,6 +15,7 @@ from volley.envs.factory import probe_spec
 from volley.launch.config.configure import Setup
 from volley.launch.preflight import memory_budget, run_checks
 from volley.launch.rundir.sweep_folder import PlannedRun
+from volley.launch.sweep.configured_run import ConfiguredRun
 from volley.launch.sweep.setups import naming, set_up
 from volley.launch.sweep.sweep_file import Sweep
 from volley.launch.system import forking, runtime
@@ -23,16 +24,10 @@ from volley.rl.core.experience import Windows
 
 
 @dataclasses.dataclass(frozen=True)
-class CheckedRun:
-    planned: PlannedRun
-    setup: Setup
+class CheckedRun(ConfiguredRun):
     spec: EnvSpec
     replay_bytes: float
     user_modules: dict[str, str]  # of the whole sweep
-
-    @property
-    def path(self) -> Path:
-        return self.setup.directory.path
 
     @property
     def memory_bytes(self) -> float:

@@ -17,9 +17,9 @@ _MAX_NAME_BYTES = 160  # a variant's name is also its folder's
 
 
 def is_axis(key: str, value: Any) -> bool:
+    """Where one value is a list, it takes a list of lists."""
     if not isinstance(value, list):
         return False
-    # Where one value is a list, it takes a list of lists to make a grid.
     return key not in LIST_SETTINGS or any(isinstance(each, list) for each in value)
 
 
@@ -41,7 +41,7 @@ def size(shared: Layer, own: Layer) -> int:
     return math.prod(len(v) for key, v in {**shared, **own}.items() if is_axis(key, v))
 
 
-def expand(name: str, shared: Layer, own: Layer) -> Iterator[tuple[str, list[Layer]]]:
+def expand(stem: str, shared: Layer, own: Layer) -> Iterator[tuple[str, list[Layer]]]:
     """Yields the name and the layers of each combination of a variant's lists.
 
     A name does not depend on the order of the keys, or on how a number is spelled, so that an
@@ -53,19 +53,22 @@ def expand(name: str, shared: Layer, own: Layer) -> Iterator[tuple[str, list[Lay
     axes = {key: choices(key, given[key]) for key in sorted(given) if is_axis(key, given[key])}
     for labels in itertools.product(*axes.values()):
         chosen = dict(zip(axes, labels, strict=True))
-        words = [f"{key.removeprefix('agent.')}={label}" for key, label in chosen.items()]
         values = {key: axes[key][label] for key, label in chosen.items()}
-        full_name = " ".join(filter(None, [name, *words])) or "default"
-        yield _shortened(full_name) if axes else full_name, [_filled(v, values) for v in layers]
+        yield name(stem, chosen), [_filled(layer, values) for layer in layers]
+
+
+def name(stem: str, chosen: Mapping[str, Any]) -> str:
+    words = [f"{key.removeprefix('agent.')}={label}" for key, label in chosen.items()]
+    return _shortened(" ".join(filter(None, [stem, *words]))) if words else stem or "default"
 
 
 def _filled(layer: Layer, values: Mapping[str, Layer]) -> Layer:
     filled: dict[str, Any] = {}
     for key, value in layer.items():
-        for name, each in (values[key] if is_axis(key, value) else {key: value}).items():
-            if name in filled:
-                raise InputError(f"{name} is given twice")
-            filled[name] = each
+        for own_key, each in (values[key] if is_axis(key, value) else {key: value}).items():
+            if own_key in filled:
+                raise InputError(f"{own_key} is given twice")
+            filled[own_key] = each
     return filled
 
 
@@ -84,9 +87,9 @@ def _label(value: Any) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
-def _shortened(name: str) -> str:
-    data = name.encode(errors="replace")
+def _shortened(text: str) -> str:
+    data = text.encode(errors="replace")
     if len(data) <= _MAX_NAME_BYTES:
-        return name
+        return text
     start = data[: _MAX_NAME_BYTES - 9].decode(errors="ignore")
     return f"{start} {hashlib.sha256(data).hexdigest()[:8]}"

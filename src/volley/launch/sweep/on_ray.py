@@ -11,11 +11,18 @@ from volley.launch.config.cluster import Cluster
 from volley.launch.launchers.ray_command import RayCommand, create_actor
 from volley.launch.sweep import pool, run_process
 from volley.launch.sweep.checks import CheckedRun
+from volley.launch.sweep.configured_run import ConfiguredRun
 from volley.launch.sweep.sweep_file import Options
 from volley.launch.system import cores, ray_session
 
 
-def run(runs: Sequence[CheckedRun], options: Options, cluster: Cluster) -> None:
+def train(
+    schedule: pool.Schedule,
+    runs: Sequence[CheckedRun],
+    options: Options,
+    cluster: Cluster,
+    most: int,
+) -> None:
     with ray_session.connect(cluster.ray.address):
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         gpus = options.gpus_per_run
@@ -37,10 +44,10 @@ def run(runs: Sequence[CheckedRun], options: Options, cluster: Cluster) -> None:
             )
         env = {**cluster.env, cores.CORES_VARIABLE: str(asked["CPU"])}
 
-        def start(run: CheckedRun, _slot: int) -> RayCommand:
+        def start(run: ConfiguredRun, _slot: int) -> RayCommand:
             actor = create_actor(
                 num_cpus=asked["CPU"], num_gpus=asked["GPU"], memory=asked["memory"]
             )
             return RayCommand(actor, functools.partial(run_process.start, run.path, env))
 
-        pool.train_all(runs, options.parallel or fitting, start, options.drop_replay)
+        pool.train(schedule, min(options.parallel or fitting, most), start, options.drop_replay)

@@ -14,8 +14,9 @@ from volley.envs.config import identify
 from volley.envs.suites import SUITES
 from volley.launch.config import config_files
 from volley.launch.rundir import sweep_folder
+from volley.launch.rundir.search_folder import Search
 from volley.launch.rundir.sweep_folder import PlannedRun
-from volley.launch.sweep import grid
+from volley.launch.sweep import grid, search_section
 from volley.launch.sweep.grid import Layer
 
 MAX_RUNS = 10_000
@@ -37,6 +38,7 @@ class Options:
 class Sweep(NamedTuple):
     options: Options
     layers: Mapping[PlannedRun, Sequence[Layer]]  # every run's settings
+    search: Search | None = None  # which plans its own runs
 
 
 def read(path: Path) -> Sweep:
@@ -51,7 +53,8 @@ def _build(values: Mapping[tuple[str, ...], Any]) -> Sweep:
     own: dict[str, Any] = {}
     shared: dict[str, Any] = {}
     variants: dict[str, dict[str, Any]] = {}
-    known = ["settings", "variants", *_SYNONYMS, *(f.name for f in dataclasses.fields(Options))]
+    searched: dict[str, Any] = {}
+    known = ["settings", "variants", "search", *_SYNONYMS, *vars(Options())]
     for (first, *below), value in values.items():
         heading, *rest = *first.split("."), *below
         if heading not in known:
@@ -62,6 +65,10 @@ def _build(values: Mapping[tuple[str, ...], Any]) -> Sweep:
             _enter(variants.setdefault(rest[0], {}), rest[1:], value, f"the variant {rest[0]}")
         elif heading == "variants":
             _enter({}, rest, value, "variants")
+        elif heading == "search":
+            if (key := ".".join(rest)) in searched:
+                raise InputError(f"search.{key} is given twice")
+            searched[key] = value
         elif (key := ".".join([_SYNONYMS.get(heading, heading), *rest])) in own:
             raise InputError(f"{key} is given twice")
         else:
@@ -69,6 +76,13 @@ def _build(values: Mapping[tuple[str, ...], Any]) -> Sweep:
     options = settings.build_nested(Options, own)
     seeds = _seeds(options.seeds, is_list=isinstance(own.get("seeds", []), list))
     envs = _envs(options.envs)
+    if searched:
+        if variants:
+            raise InputError("a search has no variants. Make a file for each, or list choices")
+        search = search_section.build(searched, envs, seeds, shared)
+        _check_count(len(envs) * (len(seeds) * search.options.trials + 2 * len(search.fresh_seeds)))
+        plan(envs, seeds, {"trial": []})  # two environments may ask for one folder
+        return Sweep(options, {}, search)
     for name in variants:
         if not (0 < len(name) <= 60 and name.isprintable()) or name in sweep_folder.OWN_NAMES:
             raise InputError(f"{name[:70]!r} cannot name a variant, which also names its folder")

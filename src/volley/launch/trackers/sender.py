@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from volley.common import run_files
 from volley.common.errors import RunError
-from volley.launch.rundir import sweep_folder
+from volley.launch.rundir import search_folder, sweep_folder
 from volley.launch.rundir.run_directory import RunDirectory
 from volley.launch.trackers import videos
 from volley.launch.trackers.tracker import Outcome, TrackedRun, Tracker
@@ -128,6 +128,8 @@ def describe(directory: RunDirectory, run_id: str, config: dict[str, Any]) -> Tr
         name, group = str(path.relative_to(sweep)), sweep.name
         with contextlib.suppress(ValueError, OSError):  # a damaged index costs only the variant
             variant = {run.path: run.variant for run in sweep_folder.read(sweep) or []}.get(name)
+        if search_folder.is_search(sweep):  # its index lists no trial
+            variant = name.partition("/")[0]
     own = config["tracker"]
     return TrackedRun(path, run_id, name, own["project"], own["group"] or group, variant, config)
 

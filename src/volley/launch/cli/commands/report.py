@@ -36,5 +36,7 @@ def run(parsed: flags.Parsed) -> None:
     references = overlays.published(parsed["published"]) if parsed["published"] else []
     if parsed["overlay"]:
         references += overlays.read(files.typed_path(parsed["overlay"]))
-    found = study.load(parsed["operand"], rule, references, pools=not parsed["curves_only"])
+    follows_search = not (parsed["scores"] or parsed["window_frames"])
+    pools = not parsed["curves_only"]
+    found = study.load(parsed["operand"], rule, references, pools, follows_search)
     writing.write(found, files.typed_path(parsed["out"] or "report"), parsed["metrics"])

@@ -1,0 +1,218 @@
+import json
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.runs import TASKS, Run, is_gone, wait_for
+from tests.support.searches import TEXT, create, drive, peak, play, read, schedule_of
+from tests.support.strategies import respellings
+from volley.common.errors import InputError
+from volley.launch.cli.commands import sweep
+from volley.launch.config.cluster import Cluster
+from volley.launch.launchers.command import Command
+from volley.launch.rundir import run_state, search_folder, stored_runs
+from volley.launch.rundir.search_folder import Progress, Trial
+from volley.launch.sweep import on_slurm, pool, search_checks
+from volley.launch.sweep.search_schedule import SearchSchedule
+from volley.launch.sweep.sweep_file import Options
+
+TINY = TEXT.replace("trials: 16", "trials: 2\n  startup_trials: 1").replace("seeds: 3", "seeds: 1")
+
+
+def test_a_range_has_its_settings_type_however_it_is_spelled(tmp_path):
+    search = read(tmp_path)
+    assert search.ranges == {
+        "agent.learning_rate": (1e-6, 0.1, True),
+        "agent.epochs": (1, 8, False),
+    }
+    for content in respellings(TEXT):
+        assert read(tmp_path, content).ranges == search.ranges
+    ranges = "{agent.clip: {low: 1, high: 2}, agent.epochs: {low: 1.0, high: 1e1}}"
+    search = read(tmp_path, f"envs: pong\nsearch: {{ranges: {ranges}}}")
+    assert [type(each.high) for each in search.ranges.values()] == [float, int]
+    assert read(tmp_path, (Path(__file__).parents[3] / "examples/search.yaml").read_text()).keys
+
+
+def test_keywords_wrappers_and_schedules_reach_a_trial_with_their_types(tmp_path):
+    text = """\
+envs: Pendulum-v1
+settings: {env.kwargs: {name: "007"}, agent.clip: {0: 0.3, 50%: 0.1}}
+search:
+  ranges:
+    env.kwargs: {g: {low: 5.0, high: 9}, n: {low: 1, high: 3}, id: ["01"]}
+    env.wrappers: [[gymnasium.wrappers:ClipAction]]
+    agent.clip: {low: 0.5, high: 0.6}
+    agent.entropy_weight: [{0: 0.1, 50%: 0}]
+"""
+    config = schedule_of(create(tmp_path, text)).next_run().setup.config
+    kwargs = config.env.kwargs
+    assert (kwargs["name"], kwargs["id"], type(kwargs["n"])) == ("007", "01", int)
+    assert 5 < kwargs["g"] < 9 and kwargs["g"] % 1 and 0.5 <= config.agent.clip <= 0.6
+    assert config.env.wrappers == ("gymnasium.wrappers:ClipAction",)
+    assert list(config.schedules) == ["entropy_weight"]
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ("{}", "search.ranges must give"),
+        ("{trails: 3, ranges: {agent.clip: [1]}}", "Did you mean 'trials'"),
+        ("{range: {agent.clip: [1]}}", "Did you mean 'ranges'"),
+        ("{trials: 0, ranges: {agent.clip: [1]}}", "search.trials must be from 1"),
+        ("{ranges: {agent.clip: 1}}", "agent.clip needs a range such as"),
+        ("{ranges: {agent.clip: {min: 1, max: 2}}}", "needs a range such as {low"),
+        ("{ranges: {agent.clip: {low: 1}}}", "needs both low and high"),
+        ("{ranges: {agent.clip: {low: 1, hihg: 2}}}", "Did you mean 'high'"),
+        ("{ranges: {agent.clip: {low: 2, high: 1}}}", "low below high"),
+        ("{ranges: {agent.clip: {low: 0, high: 1, log: true}}}", "low must be above 0"),
+        ("{ranges: {agent.clp: {low: 0.1, high: 1}}}", "Did you mean 'agent.clip'"),
+        ("{ranges: {agent.discount: {low: 0.9, high: 2}}}", "discount=2: .*must be from"),
+        ("{ranges: {agent.epochs: {low: 1.5, high: 2}}}", "whole number"),
+        ("{ranges: {agent.layer_norm: {low: 0, high: 1}}}", "no number"),
+        ("{ranges: {agent.optimizer: [adam, sgd]}}", "optimizer=sgd: unknown"),
+        ("{ranges: {frames: [1M, 2M]}}", "frames cannot be searched"),
+        ("{ranges: {agent.clip: [1], agent: [{clip: 2}]}}", "gives agent.clip twice"),
+        ("{scores: evaluation, ranges: {agent.clip: [1]}}", "needs evaluator.every_frames"),
+        ("{ranges: {agent.clip: [1]}}\nvariants: {a: {}}", "a search has no variants"),
+        ("{ranges: {agent.clip: [1]}}\nsettings: {agent.epochs: [1, 2]}", "takes no grid"),
+    ],
+)
+def test_a_slip_is_named(tmp_path, section, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, f"envs: CartPole-v1\nsearch: {section}")
+
+
+def test_a_resume_may_add_trials_but_not_change_what_they_mean(tmp_path):
+    stored = Progress(search_folder.read(create(tmp_path)).search, {9: Trial(9, {})})
+    for edit in [("16", "40"), ("1e-6", "0.000001"), ("frames: 1000", "frames: 1k, actors: 1")]:
+        search_checks.check_resume(stored, read(tmp_path, TEXT.replace(*edit)))
+    for *edit, message in [
+        ("16", "8", "has begun trial 9"),
+        ("1000", "2000", "frames: the search has 1000, you gave 2000"),
+        ("1000", "1000, agent.clip: 1", "agent.clip: "),
+        ("high: 8", "high: 9", "the range of agent.epochs"),
+        ("seeds: 2", "seeds: 3", r"seeds: the search has \[1, 2\]"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            search_checks.check_resume(stored, read(tmp_path, TEXT.replace(*edit)))
+
+
+def test_a_search_finds_the_peak_prunes_and_confirms_and_a_kill_changes_nothing(tmp_path):
+    whole, killed = tmp_path / "whole", tmp_path / "killed"
+    for folder in (whole, killed):
+        folder.mkdir()
+        create(folder)
+    shares, progress = drive(whole), search_folder.read(whole)
+    assert 3e-4 < progress.best.values["agent.learning_rate"] < 3e-3
+    pruned = progress.numbers_in("pruned")
+    assert pruned and min(pruned) > 5
+    for number in pruned:
+        own = {path: share for path, share in shares.items() if f"-{number:03d}/" in path}
+        assert own == {f"trial-{number:03d}/CartPole-v1/seed-1": 0.5}
+    variants = "baseline", progress.best.name
+    assert list(shares)[-6:] == [f"{v}/CartPole-v1/seed-{n}" for n in (3, 4, 5) for v in variants]
+    states = [run_state.state_of(run).name for run in stored_runs.find([str(whole)])]
+    assert states == ["finished" if share == 1 else "pruned" for share in shares.values()]
+    assert drive(whole) == {}
+
+    before = drive(killed, most_runs=13)
+    play(schedule_of(killed).next_run(), 0, 0.3)
+    assert [*before, *drive(killed)] == list(shares)
+    assert search_folder.read(killed) == progress
+
+
+def test_a_failed_trial_stops_no_other_and_is_tried_again(tmp_path):
+    text = TEXT.replace("16", "6").replace("[adam, soap]", "[adam]\n    actors: [1, 900]")
+    with pytest.raises(InputError, match="900 actors cannot share"):
+        read(tmp_path, text)
+    create(tmp_path, text + "    agent.envs: [16, 1024]\n")
+    drive(tmp_path, lambda config: None)
+    trials = search_folder.read(tmp_path).trials.values()
+    assert {trial.state for trial in trials} == {"failed"} and len(trials) == 6
+    unfit = [t.number for t in trials if "900 actors cannot share 16" in t.cause]
+    assert unfit and any("it diverged" in trial.cause for trial in trials)
+    drive(tmp_path)
+    progress = search_folder.read(tmp_path)
+    assert progress.numbers_in("failed") == unfit and progress.confirmation
+
+
+def test_an_environment_with_larger_scores_weighs_no_more(tmp_path):
+    search = read(tmp_path, TINY.replace("CartPole-v1", "CartPole-v1, Acrobot-v1"))
+    finals = {1: (1000, 0), 2: (900, 1), 3: (0, 0)}
+    trials = {
+        n: Trial(n, {}, "complete", None, {"CartPole-v1": {"1": [a]}, "Acrobot-v1": {"1": [b]}})
+        for n, (a, b) in finals.items()
+    }
+    progress = Progress(search, trials)
+    assert (progress.best.number, progress.score(progress.best)) == (2, pytest.approx(0.95))
+
+
+def test_the_pool_stops_a_pruned_trials_runs_and_confirms_only_after_the_last(tmp_path, capsys):
+    drive(create(tmp_path, TINY), most_runs=2)
+
+    def start(run, _slot):
+        is_hopeless = run.planned.variant == "trial-002"
+        if not is_hopeless or run.planned.seed == 1:
+            play(run, -1000, 0.5 if is_hopeless else 1)
+        return Command(["sleep", "600" if is_hopeless else "0"])
+
+    pool.train(schedule_of(tmp_path), 3, start, drops_replay=False)
+    events = re.findall(r"^(Started|Stopped|Trial 2 is) +([\w-]+)", capsys.readouterr().out, re.M)
+    assert events[:3] == [*[("Started", "trial-002")] * 2, ("Trial 2 is", "pruned")]
+    assert sorted(events[3:]) == [
+        *[("Started", "baseline"), ("Started", "trial-001")],
+        *[("Stopped", "trial-002")] * 2,
+    ]
+
+
+def test_slurms_elements_share_the_trials_and_then_the_confirmation(tmp_path):
+    folder = tmp_path / "it's $HOME"
+    folder.mkdir()
+    search = search_folder.read(create(folder, TINY)).search
+    run = type("Run", (), {"memory_bytes": 2**30})
+    cluster = Cluster(command="printf '%s\\n'")
+    tasks = []
+    for script in on_slurm.search_scripts(search, [1, 2], [run], Options(), cluster, folder):
+        assert "--array=0-1%" in script
+        for index in "01":
+            env = os.environ | {"SLURM_ARRAY_TASK_ID": index}
+            printed = subprocess.check_output(["bash", "-c", script], env=env, text=True)
+            parsed = sweep.COMMAND.parse(printed.splitlines()[1:])
+            assert parsed["operand"] == str(folder)
+            tasks.append(parsed["task"])
+    schedules = [SearchSchedule.of_task(folder, task) for task in tasks]
+    trained = []
+    for pair in (schedules[:2], schedules[2:]):
+        while runs := [(each, run) for each in pair if (run := each.next_run())]:
+            for schedule, run in runs:
+                play(run, peak(run.setup.config))
+                schedule.record(run, None)
+                trained.append(run.planned)
+    progress = search_folder.read(folder)
+    assert trained == [*search.runs(["trial-001", "trial-002"], [1, 2]), *progress.confirmation]
+
+
+@pytest.mark.slow
+def test_the_command_resumes_after_a_kill(volley):
+    out = volley.folder / "out é"
+    (volley.folder / "s.yaml").write_text(
+        f"envs: ['{TASKS}:Recall']\nparallel: 1\nsettings: {{frames: 2k}}\nsearch:\n  trials: 1\n"
+        "  confirmation_seeds: 1\n  ranges: {agent.clip: [0.4]}"
+    )
+    command = "sweep", "s.yaml", f"--out={out}"
+    search, run = volley.start(*command), Run(out / "trial-001/Recall/seed-1")
+    wait_for((run.path / "roles.json").exists)
+    pids = run.pids.values()
+    search.kill()
+    wait_for(lambda: all(map(is_gone, pids)) and not (run.path / "roles.json").exists())
+    printed = volley(*command).stdout
+    assert "The best is trial 1: agent.clip=0.4" in printed
+    run.assert_whole_records()
+    config = Path(shlex.split(printed.splitlines()[-1])[-1].removeprefix("--config="))
+    assert config == out / "trial-001/Recall/seed-2/config.json"
+    assert json.loads(config.read_text())["agent"]["clip"] == 0.4
+    assert json.loads(volley("status", out, "--json").stdout)["counts"] == {"finished": 3}
