@@ -5,6 +5,7 @@ python play.py exports/pong --episodes=3
 """
 
 import argparse
+import contextlib
 import functools
 import importlib.util
 import inspect
@@ -133,7 +134,13 @@ def load_statistics(env: Any, statistics: list[dict]) -> Any:
 
 def flags(mask: Any, port: dict | None) -> np.ndarray | None:
     """Takes an action mask that is one array, or a tuple of them."""
-    return port and (np.ones(port["shape"]) if mask is None else np.hstack(mask))
+    if port is None:
+        return None
+    if mask is None:
+        return np.ones(port["shape"])
+    with contextlib.suppress(TypeError, ValueError):
+        return np.concatenate(mask if isinstance(mask, tuple) else [mask]).reshape(port["shape"])
+    raise SystemExit(f"this script needs the action mask as an array of the shape {port['shape']}")
 
 
 def action_in(outputs: Arrays, policy: dict, spec: dict, path: list) -> Any:

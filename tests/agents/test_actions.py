@@ -20,8 +20,11 @@ from volley.launch.policy.sources import open_source
 from volley.rl.acting.rollout_worker import RolloutWorker
 from volley.rl.core import actions
 from volley.rl.core.monitor import Monitor
+from volley.rl.data.inputs import open_parts
 from volley.rl.data.outputs import Output
 from volley.rl.data.recording import Recording
+from volley.rl.export import prediction
+from volley.rl.export.observations import Observations
 from volley.rl.networks.distributions import Categorical, EpsilonGreedy, Factored, Gaussian
 
 SEED = tf.constant([1, 2], tf.int64)
@@ -176,6 +179,22 @@ def test_an_export_plays_as_its_run(tmp_path, env, settings):
     sample = decision.distribution.sample(seed=1)
     assert np.isfinite(decision.distribution.log_probability(sample))
     game.step(sample)
+    if "agent__lstm_units" in settings:
+        assert_predictions_follow_a_recording(out, tmp_path / "games.parquet")
+
+
+def assert_predictions_follow_a_recording(out, path):
+    """The mean of the continuous part depends on the discrete parts that were sampled before."""
+    record(str(out), [], Output(str(path), False), episodes=2)
+    policy, (part,), recorded = (
+        policies.load(out),
+        open_parts(path),
+        pq.read_table(path).to_pydict(),
+    )
+    schema = prediction.output_schema(policy.manifest, [part], [])
+    (batch,) = prediction.predict(policy, Observations(part, policy.manifest, [], None), schema, 1)
+    np.testing.assert_allclose(batch["action/aim"].to_pylist(), recorded["action/aim"], 1e-4)
+    assert (np.array(batch["probabilities"].to_pylist()) > 0).tolist() == recorded["action_mask"]
 
 
 def test_an_export_takes_the_mask_of_taxi(tmp_path):

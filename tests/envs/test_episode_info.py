@@ -9,7 +9,7 @@ from volley.rl.storage.counters import Ending
 
 def test_only_finite_numbers_count_and_names_are_safe_in_a_table():
     info = {"won": np.True_, "a,\n=b": np.float32([2]), "stats": {"laps": 3}, "place": [1, 2]}
-    info |= {"note": "7", "word": np.str_("7"), "speed": np.nan, "huge": 10**400, "cycle": None}
+    info |= {"note": "7", "word": np.str_("7"), "speed": np.nan, "huge": 10**400, "unset": 1e308}
     assert numbers_in(info) == {"won": 1, "a___b": 2, "stats/laps": 3}
     assert len(numbers_in(dict.fromkeys(range(1000), 1))) == MAX_NAMES
     assert means([{"a": 1}, {}, {"a": 2, "b": 5}]) == {"a": 1.5, "b": 5}

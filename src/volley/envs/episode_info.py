@@ -1,7 +1,6 @@
 """The numbers in the `info` of an episode's last step, such as `is_success`."""
 
 import itertools
-import math
 import re
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from volley.envs import masks
+
 Info = Mapping[str, float]
 
 MAX_NAMES = 100
+_LARGEST = 3e38  # TensorBoard keeps a float32, and a sum must not overflow
 _MAX_DEPTH = 4
 _MAX_NAME_LENGTH = 100
 _UNSAFE = re.compile(r"[^\w./ -]")  # a name heads a column, and is a TensorBoard tag
@@ -34,10 +36,10 @@ def means(infos: Iterable[Info]) -> dict[str, float]:
 def _numbers(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[str, float]]:
     if isinstance(value, Mapping) and len(path) < _MAX_DEPTH:
         for key, each in value.items():
-            if key != "action_mask":
+            if key != masks.KEY:
                 yield from _numbers(each, (*path, key))
     elif path and isinstance(value, int | float | np.generic | np.ndarray):
         array = np.asarray(value)
-        if array.size == 1 and array.dtype.kind in "biuf" and math.isfinite(array.item()):
+        if array.size == 1 and array.dtype.kind in "biuf" and abs(array.item()) < _LARGEST:
             name = _UNSAFE.sub("_", "/".join(map(str, path)))
             yield name[:_MAX_NAME_LENGTH], float(array.item())

@@ -5,7 +5,6 @@ Gymnasium's next-step autoreset. In the other two modes no slot can sit a step o
 ended plays that step in a spare episode, and is then reset through the option `reset_mask`.
 """
 
-import contextlib
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,19 +12,17 @@ from typing import Any
 import gymnasium
 import numpy as np
 import tree
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward
+from gymnasium.vector import AutoresetMode
 
 from volley.common.errors import InputError
-from volley.envs import episode_info, making, masks, specs
+from volley.envs import episode_info, masks, specs
 from volley.envs.base import BatchedEnv
 from volley.envs.config import EnvConfig
 from volley.envs.gym import GymEnvs
 from volley.envs.gym_base import PLAYING, GymBase
 from volley.envs.specs import Nest
 from volley.envs.step import TimeStep
-
-_MAX_SEED = 2**30  # native code takes an int32, and adds each slot's number
+from volley.envs.vector_api import SingleSlot, UserVectorEnv, final_of, row_of
 
 
 class _NoPartialResetError(InputError):
@@ -47,13 +44,13 @@ class VectorEnvs(GymBase):
     def __init__(self, config: EnvConfig, seeds: Sequence[int], renders: bool) -> None:
         super().__init__(config, seeds)
         with self._making():
-            self._env = env = _Vector(config, self._seeds, renders)
+            self._env = env = UserVectorEnv(config, self._seeds, renders)
         self._set_spec(env.observation_space, env.action_space)
         self._batch_spec = specs.with_leading(self.spec.observation, self.size)
         self._random = np.random.default_rng(self._seeds)
 
     def _trial_info(self) -> Any:
-        return _row(self._env.own.reset()[1], 0, self.size)
+        return row_of(self._env.own.reset()[1], 0, self.size)
 
     def try_partial_reset(self) -> None:
         """Finds out now whether an environment that needs `reset_mask` follows it."""
@@ -125,7 +122,7 @@ class VectorEnvs(GymBase):
         if not (isinstance(info, Mapping) and masks.KEY in info):
             return None
         part = {key: info[key] for key in (masks.KEY, f"_{masks.KEY}") if key in info}
-        return self._read_mask(_row(part, row, rows))
+        return self._read_mask(row_of(part, row, rows))
 
     def _reset_slots(self, chosen: np.ndarray) -> None:
         if chosen.all():
@@ -157,9 +154,9 @@ class VectorEnvs(GymBase):
         if is_hidden.any():
             observation = tree.map_structure(np.copy, observation)
         for slot in np.flatnonzero(is_last).tolist():
-            own = _row(info, slot, self.size)
+            own = row_of(info, slot, self.size)
             if is_hidden[slot]:
-                final, own = _final(own, self._name)
+                final, own = final_of(own, self._name)
                 final = self._checked_copy(final, self.spec.observation)
                 for rows, row in zip(*map(tree.flatten, (observation, final)), strict=True):
                     rows[slot] = row
@@ -183,102 +180,7 @@ class VectorEnvs(GymBase):
         self._env.own.close()
 
 
-class _Vector:
-    """The user's vector environment, with what must be known about it."""
-
-    def __init__(self, config: EnvConfig, seeds: Sequence[int], renders: bool) -> None:
-        self._seeds, self._is_seeded = list(seeds), making.takes_seed(config)
-        self.own = env = making.make_vector_env(config, len(seeds), seeds[0] % _MAX_SEED, renders)
-        inner = getattr(env, "unwrapped", env)
-        self.has_copies = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
-        self.observation_space = getattr(env, "single_observation_space", env.observation_space)
-        self.action_space = getattr(env, "single_action_space", env.action_space)
-        # The attribute comes first, because instances may share one `metadata`.
-        declared = getattr(env, "metadata", {}).get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self.mode = AutoresetMode(getattr(inner, "autoreset_mode", declared))
-        with contextlib.ExitStack() as stack:
-            stack.callback(env.close)
-            if hasattr(inner, "all_env_ids") and not self._is_seeded:
-                raise InputError(
-                    f"EnvPool is seeded when it is made, so {config.name} needs a parameter "
-                    "`seed` to pass on"
-                )
-            if config.keep_statistics and self._normalizes():
-                raise InputError(
-                    f"{config.name} is a vector environment with a normalising wrapper, whose "
-                    "statistics a run cannot keep. Leave the wrapper out, since Volley normalises "
-                    "by itself, or set env.keep_statistics=false"
-                )
-            stack.pop_all()
-
-    def seeded_reset(self) -> tuple[Nest, Any]:
-        if self.has_copies:
-            return self.own.reset(seed=self._seeds)
-        return (
-            self.own.reset() if self._is_seeded else self.own.reset(seed=self._seeds[0] % _MAX_SEED)
-        )
-
-    def _normalizes(self) -> bool:
-        env = self.own
-        while isinstance(env, gymnasium.vector.VectorWrapper):
-            if isinstance(env, NormalizeObservation | NormalizeReward):
-                return True
-            env = env.env
-        names = ("obs_rms", "return_rms") if self.has_copies else ()
-        return any(env.call("has_wrapper_attr", name)[0] for name in names)
-
-
 class _SeparateEnvs(GymEnvs):
     def _make(self, slot: int, renders: bool) -> gymnasium.Env:
-        alone = _Alone(_Vector(self._config, [self._seeds[slot]], renders), self._name)
+        alone = SingleSlot(UserVectorEnv(self._config, [self._seeds[slot]], renders), self._name)
         return gymnasium.wrappers.TimeLimit(alone, self._config.max_episode_frames)
-
-
-class _Alone(gymnasium.Env):
-    """A vector environment of one slot, as a plain one."""
-
-    def __init__(self, env: _Vector, name: str) -> None:
-        self._env, self._name = env, name
-        self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.render_mode = getattr(env.own, "render_mode", None)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        return _row(self._env.own.reset() if seed is None else self._env.seeded_reset(), 0, 1)
-
-    def step(self, action: Nest) -> Any:
-        results = self._env.own.step(tree.map_structure(lambda leaf: leaf[None], action))
-        observation, reward, is_terminal, is_truncated, info = _row(results, 0, 1)
-        if (is_terminal or is_truncated) and self._env.mode == AutoresetMode.SAME_STEP:
-            observation, info = _final(info, self._name)
-        return observation, reward, is_terminal, is_truncated, info
-
-    def render(self) -> Any:
-        return self._env.own.render()[0]
-
-    def close(self) -> None:
-        self._env.own.close()
-
-
-def _row(batched: Any, row: int, rows: int) -> Any:
-    """Picks one slot's part. In an `info`, the flags under `_key` say which slots have `key`."""
-    if isinstance(batched, Mapping):
-        return {
-            key: _row(value, row, rows)
-            for key, value in batched.items()
-            if not (str(key).startswith("_") and key[1:] in batched)
-            and (f"_{key}" not in batched or batched[f"_{key}"][row])
-        }
-    if isinstance(batched, tuple):
-        return tuple(_row(value, row, rows) for value in batched)
-    has_rows = isinstance(batched, list) or getattr(batched, "ndim", 0) > 0
-    return batched[row] if has_rows and len(batched) == rows else batched
-
-
-def _final(info: Mapping[str, Any], name: str) -> tuple[Nest, Any]:
-    """Gives the last observation and `info` that same-step autoreset has replaced."""
-    if "final_obs" not in info:
-        raise InputError(
-            f"{name} resets in an episode's last step, but its info has no 'final_obs', from "
-            "which a truncated episode bootstraps"
-        )
-    return info["final_obs"], info.get("final_info", {})

@@ -52,7 +52,8 @@ class Observations:
                 self._fields[str(path[0])] = spec
         if masks.KEY not in part.schema.names:
             self._fields.pop(masks.KEY, None)
-        if has_last_action(state) and "action" in part.schema.names:
+        played = columns.named("action", manifest.spec.action)
+        if has_last_action(state) and not played.keys().isdisjoint(part.schema.names):
             self._fields["action"] = manifest.spec.action
         self._column_specs = specs.by_path(self._fields)
         columns.check_schema(part.schema, self._column_specs, part.name)
