@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shlex
+import statistics
 import subprocess
 from pathlib import Path
 
@@ -109,8 +110,10 @@ def test_a_search_finds_the_peak_prunes_and_confirms_and_a_kill_changes_nothing(
     shares, progress = drive(whole), search_folder.read(whole)
     assert 3e-4 < progress.best.values["agent.learning_rate"] < 3e-3
     pruned = progress.numbers_in("pruned")
-    assert pruned and min(pruned) > 5
+    assert pruned and min(pruned) > 5 and progress.best.number > 5
+    median = statistics.median(map(progress.score, progress.complete))
     for number in pruned:
+        assert progress.score(progress.trials[number]) < median
         own = {path: share for path, share in shares.items() if f"-{number:03d}/" in path}
         assert own == {f"trial-{number:03d}/CartPole-v1/seed-1": 0.5}
     variants = "baseline", progress.best.name
