@@ -122,6 +122,8 @@ def test_federating_refuses_other_agents_and_code_that_only_the_data_names(folde
         data.federate(clients, tmp_path / "run", rounds=1)
     with pytest.raises(InputError, match="ppo does not learn from single transitions"):
         data.federate(clients, tmp_path / "run", rounds=1, settings={"env": env, "agent": "ppo"})
+    with pytest.raises(InputError, match="trackers are for volley train"):
+        data.federate(clients, tmp_path / "run", rounds=1, settings={"env": env, "hooks": "a:B"})
     with pytest.raises(InputError, match="average_updates must be 1"):
         settings = {"env": env, "agent.average_updates": 8}
         data.federate(clients, tmp_path / "run", rounds=1, settings=settings)

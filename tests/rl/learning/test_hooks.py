@@ -5,9 +5,14 @@ import pytest
 from tests.support import hooks as test_hooks
 from tests.support.agents import configure, make_agent
 from volley import api
+from volley.common import plugins
 from volley.common.errors import InputError
 from volley.launch.config import config_files
+from volley.launch.config.configure import configure as configure_run
 from volley.launch.config.resolve import resolve
+from volley.launch.launchers import dispatch
+from volley.launch.rundir import sweep_folder
+from volley.launch.sweep import checks
 from volley.rl.core.monitor import Monitor
 from volley.rl.learning.hooks import EvaluationResult, Hooks, hook_class
 from volley.rl.storage import checkpoints
@@ -66,6 +71,21 @@ def test_a_failure_harms_neither_the_save_nor_another_hook(tmp_path, agent, name
     assert summary["hooks/twice_the_loss"] == 2 and "hooks/nothing" not in summary
     states = checkpoints.read_newest(tmp_path, pytest.fail).hook_states
     assert states[f"{FILE}:Counting"] == {"updates": 1}
+
+
+def test_a_cluster_and_a_sweep_get_the_hooks_file(tmp_path):
+    def setup(name):
+        (tmp_path / name).write_text("from volley.extend import Hook")
+        layer = {
+            "env": "CartPole-v1",
+            "agent.optimizer": "adam",
+            "hooks": f"{tmp_path / name}:Hook",
+        }
+        return configure_run([layer], str(tmp_path / "run"), None)
+
+    assert str(tmp_path / "a.py") in dispatch._check(setup("a.py")).values()
+    checks._try({sweep_folder.plan("b", "CartPole-v1", 1): setup("b.py")}, runs_here=False)
+    assert str(tmp_path / "b.py") in plugins.user_modules().values()
 
 
 def test_the_example_keeps_its_patience_over_a_resume(tmp_path, agent):

@@ -50,6 +50,7 @@ def launch(setup: Setup, is_dry_run: bool) -> None:
 def _check(setup: Setup) -> dict[str, str]:
     """Gives the user's modules. The chief checks the rest: memory, devices and checkpoints."""
     config = setup.config
+    run_checks.check_hooks(config)
     spec = probe_spec(config.env)
     if config.launcher.name == "slurm" and not setup.stored:
         run_checks.check_inputs(config, spec)  # its settings are stored before a chief starts

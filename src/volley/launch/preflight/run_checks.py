@@ -82,6 +82,12 @@ def check_private(config: RunConfig) -> None:
     )
 
 
+def check_hooks(config: RunConfig) -> None:
+    """This also imports their files, by which a launcher knows to copy them."""
+    for reference in config.hooks:
+        hooks.hook_class(reference)
+
+
 def try_agent(
     config: RunConfig, spec: EnvSpec, weights: variables.Arrays | None, source: str
 ) -> Agent:
@@ -131,8 +137,7 @@ def _check_devices(config: RunConfig, is_one_host: bool) -> None:
 def check_env_and_agent(config: RunConfig, resumed: Path | None, is_one_host: bool) -> Findings:
     if tracker := config.tracker.name:
         extras.require(tracker, f"--tracker={tracker}")
-    for reference in config.hooks:
-        hooks.hook_class(reference)
+    check_hooks(config)
     spec = probe_spec(config.env)
     config.agent.check(spec)
     memory_budget.check_rounds(config, spec)

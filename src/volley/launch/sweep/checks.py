@@ -62,6 +62,7 @@ def _try(setups: Mapping[PlannedRun, Setup], runs_here: bool) -> list[tuple[Any,
             if config.launcher.name not in ("local", "inline"):
                 raise InputError("each run keeps to one machine. Give --launcher to volley sweep")
             run_checks.check_private(config)
+            run_checks.check_hooks(config)
             spec = spec_of(config.env)
             config.agent.check(spec)
             has_inputs = (config.init_from or config.dataset.path) and not setup.stored

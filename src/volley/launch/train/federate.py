@@ -47,6 +47,8 @@ def federate(
     recorded = offline.recorded_env(clients.pooled, portable(settings))
     layers = [{"agent": "bc", **recorded}, settings]
     config = resolve(*layers, defaults=init_from.defaults(layers))
+    if config.hooks or config.tracker.name:
+        raise InputError("hooks and trackers are for volley train. federate returns its metrics")
     spec = probe_spec(config.env)
     config.agent.check(spec)
     # It refuses clients of other games.
