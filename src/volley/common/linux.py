@@ -96,6 +96,16 @@ def anonymous_file(name: str) -> int:
         return os.dup(file.fileno())
 
 
+def path_of_descriptor(descriptor: int) -> str:
+    """Gives a path by which this user's other processes can open the file. Only on Linux."""
+    return f"/proc/{os.getpid()}/fd/{descriptor}"
+
+
+def has_nvidia_driver() -> bool:
+    """Looks without starting CUDA, which a process must not do before it forks."""
+    return any(Path(path).exists() for path in ("/dev/nvidiactl", "/dev/dxg"))
+
+
 @contextlib.contextmanager
 def plain_path(folder: Path) -> Iterator[Path]:
     """Gives the folder another name for a while, for a library that takes paths for patterns."""

@@ -72,6 +72,11 @@ def import_from(sources: Mapping[str, Source]) -> None:
         sys.path.append(_PATH_ENTRY)
 
 
+def imported_from() -> dict[str, Source]:
+    """Gives what `import_from` takes."""
+    return dict(_SOURCES)
+
+
 def file_read(module: str, original: str) -> Path:
     return _SOURCES[module].code if module in _SOURCES else Path(original)
 

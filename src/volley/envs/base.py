@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from volley.envs import masks, specs
+from volley.envs import masks, specs, statistics
 from volley.envs.specs import ArraySpec, Nest
-from volley.envs.statistics import Moments, Statistics
+from volley.envs.statistics import Statistics
 from volley.envs.step import Step, TimeStep
 
 _NESTS = ("observation", "action")
@@ -39,19 +39,15 @@ class EnvSpec:
 
     def to_json(self) -> dict[str, Any]:
         nests = {name: specs.to_json(getattr(self, name)) for name in _NESTS}
-        statistics = [
-            {name: array.tolist() for name, array in moments._asdict().items()}
-            for moments in self.statistics
-        ]
-        return vars(self) | nests | {"statistics": statistics}
+        return vars(self) | nests | {"statistics": statistics.to_json(self.statistics)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "EnvSpec":
         observation, action = (specs.from_json(data[name]) for name in _NESTS)
-        statistics = tuple(Moments.of(**moments) for moments in data.get("statistics", ()))
+        moments = statistics.from_json(data.get("statistics", ()))
         frames = int(data["frames_per_step"]), data["is_frame_stack"]
         flags = {name: data.get(name, False) for name in ("has_action_mask", "has_episode_info")}
-        return cls(observation, action, *frames, statistics, **flags)
+        return cls(observation, action, *frames, moments, **flags)
 
 
 class BatchedEnv(abc.ABC):

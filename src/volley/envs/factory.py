@@ -1,10 +1,11 @@
 """Makes the right kind of batched environment for a config."""
 
 import contextlib
+import socket
 from collections.abc import Sequence
 
-from volley.common.errors import trying
-from volley.envs import making
+from volley.common.errors import InputError, trying
+from volley.envs import making, specs
 from volley.envs.atari import AtariEnvs
 from volley.envs.atari_variants import AtariVariantEnvs
 from volley.envs.base import BatchedEnv, EnvSpec
@@ -24,6 +25,23 @@ def make_envs(
     if making.is_vector(config):
         return make_vector_envs(config, seeds, renders)
     return GymEnvs(config, seeds, renders)
+
+
+def make_envs_like(
+    spec: EnvSpec, config: EnvConfig, seeds: Sequence[int], threads: int = 1
+) -> BatchedEnv:
+    """Checks them against the learner's spec, since another host may hold another version."""
+    envs = make_envs(config, seeds, threads)
+    try:
+        specs.check_paths(
+            specs.by_path({"observation": spec.observation, "action": spec.action}),
+            specs.by_path({"observation": envs.spec.observation, "action": envs.spec.action}),
+            f"{config.name} on {socket.gethostname()} is not the learner's",
+        )
+    except specs.SpecMismatchError as error:
+        envs.close()
+        raise InputError(str(error)) from error
+    return envs
 
 
 def probe_spec(config: EnvConfig) -> EnvSpec:

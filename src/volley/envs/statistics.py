@@ -1,6 +1,6 @@
 """The statistics of Gymnasium's normalising wrappers, which a policy cannot play without."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium
@@ -34,6 +34,14 @@ class Moments(NamedTuple):
 
 
 Statistics = tuple[Moments, ...]  # of each normalising wrapper, outermost first
+
+
+def to_json(statistics: Statistics) -> list[dict[str, Any]]:
+    return [{name: x.tolist() for name, x in moments._asdict().items()} for moments in statistics]
+
+
+def from_json(data: Iterable[Mapping[str, Any]]) -> Statistics:
+    return tuple(Moments.of(**moments) for moments in data)
 
 
 def check_alike(expected: Statistics, actual: Statistics, what: str) -> None:

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.support.runs import sets, task
-from volley.rl.distributed.devices import has_nvidia_driver
+from volley.common.linux import has_nvidia_driver
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,9 @@ def test_a_tpu_cannot_be_debugged(tmp_path):
 def test_what_other_hosts_import_before_the_environment_is_set_is_free_of_tensorflow():
     modules = [
         "cli.main",
-        "supervisor.tpu_learner",
+        "roles.new_interpreter",
+        "roles.central_actor",
+        "supervisor.node_agent",
         "launchers.ray_command",
         "launchers.role_command",
         "launchers.vertex.replica",

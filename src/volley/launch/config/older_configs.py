@@ -31,6 +31,8 @@ ADDED_SETTINGS: Mapping[str, Any] = {
     "env.vectorize": False,
     "hooks": (),
     "init_parts": "all",
+    "actors.inference": "auto",
+    "actors.inference_workers": None,
     "tables.engine": "native",  # either engine goes on from the other's saves
     "launcher.trusted_network": False,  # only the user can declare that
 }

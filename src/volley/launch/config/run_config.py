@@ -36,6 +36,8 @@ class ActorsConfig:
     count: int | None = setting(None, 1, 1024)
     threads: int | None = setting(None, 1, 1024)
     device: Literal["cpu", "gpu"] = "cpu"
+    inference: Literal["auto", "local", "central"] = "auto"
+    inference_workers: int | None = setting(None, 0, 256)  # with 0, the chief learner does it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,6 +112,15 @@ class RunConfig:
             raise InputError(
                 f"{self.actors.count} actors cannot share {slots} environments; "
                 "lower --actors or raise agent.envs"
+            )
+        if (self.actors.inference_workers or 0) > slots:
+            raise InputError(
+                f"{self.actors.inference_workers} inference workers cannot share {slots} "
+                "environments; lower actors.inference_workers or raise agent.envs"
+            )
+        if self.dataset.path and self.actors.inference == "central":
+            raise InputError(
+                "--dataset plays no environments, so actors.inference cannot be central"
             )
         self.agent.experience.check_split(self.learner.count, self.learner.device_count)
         if self.dataset.path and not isinstance(self.agent.experience, Windows):

@@ -147,7 +147,7 @@ def _devices() -> Finding:
     usable = [gpu for gpu in gpus if not devices.is_too_new(gpu)]
     fix = None
     if not gpus:
-        fix = gpu_fix(devices.has_nvidia_driver())
+        fix = gpu_fix(linux.has_nvidia_driver())
     elif not usable:
         fix = "train on the CPU, or use a build of TensorFlow for CUDA 12.8 or later"
     elif devices.compute_capability(usable[0])[0] == _HOPPER and tf.__version__.startswith("2.15."):

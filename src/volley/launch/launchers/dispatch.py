@@ -16,7 +16,7 @@ from volley.launch.roles.job import place_here
 from volley.launch.rundir import plugin_copies
 from volley.launch.supervisor.launch_spec import LaunchSpec
 from volley.launch.system import cores, forking, runtime
-from volley.rl.distributed.devices import has_nvidia_driver
+from volley.common.linux import has_nvidia_driver
 
 LAUNCHERS = ("ray", "slurm", "ssh", "vertex")
 

@@ -2,16 +2,14 @@
 
 import contextlib
 import functools
-import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import tensorflow as tf
 
 from volley.common import extras
-from volley.common.errors import InputError, RunError
-from volley.envs import specs
+from volley.common.errors import RunError
 from volley.envs.base import BatchedEnv
-from volley.envs.factory import make_envs
+from volley.envs.factory import make_envs_like
 from volley.launch.roles.channel import Channel
 from volley.launch.roles.job import Job, build_agent
 from volley.rl.acting.actor import Actor, ActorPlacement, MakeEnvs
@@ -29,7 +27,7 @@ def act(job: Job, index: int, restarts: int, channel: Channel) -> None:
 
     def live_envs(version: WeightsVersion) -> BatchedEnv:
         seeds = placement.env_seeds(version.generation)
-        return _make_envs(job, seeds, job.placement.actor_threads)
+        return make_envs_like(job.spec, config.env, seeds, job.placement.actor_threads)
 
     with _blank_agent(job, config.actors.device, channel) as agent:
         envs, worker = (
@@ -44,7 +42,7 @@ def evaluate(job: Job, channel: Channel) -> None:
     with _blank_agent(job, config.evaluator.device, channel) as agent:
         run_evaluator(
             agent,
-            functools.partial(_make_envs, job),
+            functools.partial(make_envs_like, job.spec, config.env),
             job.control,
             channel,
             run_seed=config.seed,
@@ -82,18 +80,3 @@ def _blank_agent(job: Job, choice: DeviceChoice, channel: Channel) -> Iterator[A
         agent = build_agent(job.config, job.spec, Compute(device.precision), is_blank=True)
         channel.send(in_grace_period=False)
         yield agent
-
-
-def _make_envs(job: Job, seeds: Sequence[int], threads: int = 1) -> BatchedEnv:
-    """Another host may hold another version of an environment."""
-    envs = make_envs(job.config.env, seeds, threads)
-    try:
-        specs.check_paths(
-            specs.by_path({"observation": job.spec.observation, "action": job.spec.action}),
-            specs.by_path({"observation": envs.spec.observation, "action": envs.spec.action}),
-            f"{job.config.env.name} on {socket.gethostname()} is not the learner's",
-        )
-    except specs.SpecMismatchError as error:
-        envs.close()
-        raise InputError(str(error)) from error
-    return envs

@@ -20,7 +20,8 @@ _HEARTBEAT_SECONDS = 0.25
 
 class Channel(Monitor):
     def __init__(self, pipe: Connection) -> None:
-        self._pipe = pipe
+        self.pipe = pipe
+        self.check_threads: Callable[[], None] = lambda: None  # raises if one has failed or hangs
         self._last_heartbeat = 0.0
         self.is_stopping = False
 
@@ -43,13 +44,14 @@ class Channel(Monitor):
 
     def send(self, **message: Any) -> None:
         with contextlib.suppress(OSError):  # the supervisor has given up on this role
-            self._pipe.send_bytes(json.dumps(message).encode())
+            self.pipe.send_bytes(json.dumps(message).encode())
 
     def heartbeat(self) -> None:
         if self.is_stopping:
             raise Stopped
         if time.monotonic() - self._last_heartbeat > _HEARTBEAT_SECONDS:
             self._last_heartbeat = time.monotonic()
+            self.check_threads()
             self.send()
 
     @contextlib.contextmanager

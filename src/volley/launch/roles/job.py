@@ -9,18 +9,22 @@ from typing import Any
 
 from volley.agents import agent_class
 from volley.common import seeds
+from volley.common.linux import has_nvidia_driver
 from volley.envs.base import EnvSpec
 from volley.launch.config.resolve import resolve
 from volley.launch.config.run_config import RunConfig
 from volley.launch.config.schedules import Schedule
+from volley.launch.roles.central_actor import CentralActor
 from volley.launch.rundir.run_directory import FORMAT
 from volley.launch.system import cores
-from volley.launch.system.cores import Placement
+from volley.launch.system.cores import InferenceGroup, Placement
+from volley.rl.acting.central.env_server import Share
 from volley.rl.core.agent import DEFAULT_COMPUTE, Agent, Compute
 from volley.rl.core.scheduled import ScheduledSettings
-from volley.rl.distributed.devices import has_nvidia_driver
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.networks.layers import seeded
+
+_ACTORS_PER_CORE = 2  # with more, one batch costs less than each actor's own call of the network
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +39,20 @@ class Job:
     started_at: float  # on the monotonic clock: where this start's share of the wall time begins
     generation: int = 0
     tensorboard: tuple[str, int] | None = None  # the address and port that it listens on
+    inference: tuple[Endpoint, ...] = ()  # each inference group's, on the chief learner's host
+
+    @property
+    def inference_groups(self) -> list[InferenceGroup]:
+        return self.placement.inference_groups(self.config.agent.experience.slots)
+
+    def central_actor(self, index: int) -> CentralActor:
+        """Gives the little that an actor needs under central inference."""
+        shares = [
+            Share(endpoint, len(group.slots), rows.start, rows.stop)
+            for group, endpoint in zip(self.inference_groups, self.inference, strict=True)
+            if (rows := group.rows_by_actor.get(index))
+        ]
+        return CentralActor(index, self.config.env, self.spec, shares, self.placement.actor_threads)
 
     def to_json(self) -> dict[str, Any]:
         """Gives what holds on any host."""
@@ -50,6 +68,7 @@ class Job:
             "replays": list(map(vars, self.replays)),
             "collectives": list(map(vars, self.collectives)),
             "generation": self.generation,
+            "inference": list(map(vars, self.inference)),
         }
 
     @classmethod
@@ -65,10 +84,26 @@ class Job:
             tuple(Endpoint(**endpoint) for endpoint in data["collectives"]),
             time.monotonic(),
             data["generation"],
+            inference=tuple(Endpoint(**endpoint) for endpoint in data["inference"]),
         )
 
 
-def place_here(config: RunConfig, shared_cores: int) -> Placement:
+def inference_workers(config: RunConfig, shared_cores: int | None, has_gpu: bool) -> int | None:
+    """Gives None for local inference. `shared_cores` is None if actors may have other hosts."""
+    actors = config.actors
+    if actors.inference == "auto" and actors.inference_workers is None:
+        is_crowded = shared_cores and (actors.count or 0) > _ACTORS_PER_CORE * shared_cores
+        # Actors that were given GPUs of their own keep them.
+        if not (is_crowded or (has_gpu and actors.device == "cpu")):
+            return None
+    if actors.inference == "local" or config.dataset.path:
+        return None
+    return int(not has_gpu) if actors.inference_workers is None else actors.inference_workers
+
+
+def place_here(
+    config: RunConfig, shared_cores: int, inference_workers: int | None = None
+) -> Placement:
     """Places roles that all share this machine."""
     return cores.place(
         shared_cores,
@@ -77,12 +112,15 @@ def place_here(config: RunConfig, shared_cores: int) -> Placement:
         actors=config.actors.count,
         actor_threads=config.actors.threads,
         learner_threads=config.learner.threads,
+        inference_workers=inference_workers,
     )
 
 
-def place_apart(config: RunConfig, own_cores: int) -> Placement:
+def place_apart(
+    config: RunConfig, own_cores: int, inference_workers: int | None = None
+) -> Placement:
     """Places a role that has these cores to itself."""
-    placement = place_here(config, own_cores)
+    placement = place_here(config, own_cores, inference_workers)
     slots = math.ceil(config.agent.experience.slots / placement.actors)
     threads = config.actors.threads or min(own_cores, slots)
     return dataclasses.replace(placement, actor_threads=threads)

@@ -11,6 +11,7 @@ import numpy as np
 from volley.common import run_files, seeds
 from volley.common.errors import RunError
 from volley.launch.config import init_from
+from volley.launch.roles import inference
 from volley.launch.roles.channel import Channel
 from volley.launch.roles.job import Job, build_agent
 from volley.launch.rundir.run_directory import RunDirectory
@@ -45,7 +46,10 @@ def learn(job: Job, index: int, channel: Channel) -> None:
     pieces = 1 if device.is_accelerator else runtime.batch_pieces(job.placement.learner_threads)
     with strategy.tf_strategy.scope():
         agent = build_agent(config, job.spec, Compute(device.precision, pieces))
-    (_follow if index else _lead)(job, agent, strategy, collective, channel)
+    if index:
+        _follow(job, agent, strategy, collective, channel)
+    else:
+        _lead(job, agent, device, strategy, collective, channel)
 
 
 def _take_devices(job: Job, index: int) -> devices.Device:
@@ -59,7 +63,12 @@ def _take_devices(job: Job, index: int) -> devices.Device:
 
 
 def _lead(
-    job: Job, agent: Agent, strategy: Strategy, collective: Collective, channel: Channel
+    job: Job,
+    agent: Agent,
+    device: devices.Device,
+    strategy: Strategy,
+    collective: Collective,
+    channel: Channel,
 ) -> None:
     config = job.config
     with contextlib.ExitStack() as servers:
@@ -68,8 +77,13 @@ def _lead(
             learner = _open_learner(
                 job, agent, strategy, collective, channel, servers, storage.counters.frames
             )
-            control = ControlServer(job.control, agent)
+            hosts_inference = job.placement.inference_workers == 0
+            has_other_readers = not hosts_inference or bool(config.evaluator.every_frames)
+            control = ControlServer(job.control, agent, has_other_readers)
             servers.callback(control.stop)
+            if hosts_inference:
+                choice = "gpu" if device.kind == "GPU" else config.actors.device
+                servers.enter_context(inference.groups(job, 0, 0, choice, channel, control))
             chief = Chief(
                 learner,
                 control,

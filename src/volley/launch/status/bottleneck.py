@@ -9,7 +9,7 @@ _NEVER_IDLE, _OFTEN_IDLE = 0.05, 0.2
 _LONGER_UNROLLS = "raise agent.unroll_steps, which changes the recipe"
 _REMEDIES = {
     "environment": ("actors.count", "raise actors.count or actors.threads, given the cores"),
-    "inference": ("actors.count", "raise actors.count, given the cores, or set actors.device=gpu"),
+    "inference": ("actors.count", "raise actors.count, or set actors.inference=central on a GPU"),
     "writing": ("actors.count", "raise actors.count, given the cores"),
     "weights": ("agent.unroll_steps", _LONGER_UNROLLS),
     "publishing": ("agent.unroll_steps", _LONGER_UNROLLS),
@@ -18,7 +18,7 @@ _REMEDIES = {
 
 
 class Bottleneck(NamedTuple):
-    role: str  # learner, actor or both
+    role: str  # learner, actor, inference or both
     activity: str
     setting: str
     advice: str
@@ -28,7 +28,7 @@ def find(
     shares: Mapping[str, Mapping[str, float]], settings: Mapping[str, Any]
 ) -> Bottleneck | None:
     """Takes each role's shares of time by activity. The side that waits less is the slower."""
-    learner, actor = shares.get("learner", {}), shares.get("actor", {})
+    learner, actor = shares.get("learner", {}), shares.get("inference") or shares.get("actor", {})
     if "waiting" not in learner:
         return None
     learner_idle, actor_idle = learner["waiting"], actor.get("waiting", 1.0)
@@ -40,8 +40,12 @@ def find(
         advice = "they are in balance; more cores, with a higher actors.count, help both"
         return Bottleneck("both", "working", "actors.count", advice)
     role = "learner" if learner_idle < _NEVER_IDLE or learner_idle <= actor_idle else "actor"
-    work = {name: share for name, share in shares[role].items() if name != "waiting"}
+    own = learner if role == "learner" else actor
+    work = {name: share for name, share in own.items() if name != "waiting"}
     activity = max(work, key=work.__getitem__, default="training")
+    if role == "actor" and "inference" in shares and activity != "environment":
+        advice = "raise actors.inference_workers, given the cores or a GPU"
+        return Bottleneck("inference", activity, "actors.inference_workers", advice)
     if activity in _REMEDIES:
         return Bottleneck(role, activity, *_REMEDIES[activity])
     advice = "use a GPU (learner.device) or more cores (learner.threads)"

@@ -63,7 +63,9 @@ def _facts(status: Status) -> Iterator[tuple[str, str]]:
         largest_first = sorted(shares.items(), key=lambda pair: -pair[1])
         yield f"{role.title()} time", ", ".join(f"{s:.0%} {name}" for name, s in largest_first)
     if slowest := status["bottleneck"]:
-        where = {"both": "learner and actors", "actor": "actors"}.get(slowest["role"], "learner")
+        where = {"both": "learner and actors", "actor": "actors"}.get(
+            slowest["role"], slowest["role"]
+        )
         yield "Bottleneck", f"{where} ({slowest['activity']}): {slowest['advice']}"
     for role in status["roles"]:
         yield f"{role['role']} {role['index']}", _health(role)

@@ -18,7 +18,7 @@ from zmq.utils.monitor import recv_monitor_message
 from volley.common.errors import RunError
 from volley.rl.distributed import sockets
 
-PROTOCOL = 4
+PROTOCOL = 5
 MAX_BYTES = 2**26
 
 _HEARTBEAT_SECONDS = 0.5

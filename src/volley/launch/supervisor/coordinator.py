@@ -7,10 +7,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from volley.common.errors import InputError
-from volley.launch.roles.job import Job
 from volley.launch.roles.role import Role
 from volley.launch.rundir.plugin_copies import Sources
 from volley.launch.rundir.run_directory import package_versions
@@ -19,6 +18,9 @@ from volley.launch.supervisor.workers import Worker, append_to_log
 from volley.launch.system import network
 from volley.rl.distributed import ports
 from volley.rl.distributed.endpoint import Endpoint
+
+if TYPE_CHECKING:  # a node agent may run without TensorFlow
+    from volley.launch.roles.job import Job
 
 JOIN_KEY = "greeting"  # the same in every protocol, so that another version is refused by name
 
@@ -39,6 +41,7 @@ class JoinRequest:
     interface: Sequence[str]  # its name and address. Port forwarding hides a peer's address
     ports: list[int]  # a learner's shard and collective, or TensorBoard's
     identity: dict[str, Any]  # what must be the same on both sides
+    has_tensorflow: bool = True
 
 
 def identity(launch_id: str | None) -> dict[str, Any]:
@@ -120,6 +123,7 @@ class Coordinator:
         *,
         hang_seconds: float,
         wait_seconds: float,
+        is_central: bool = False,
     ) -> None:
         try:
             self._server = Server(interface.address, port, key)
@@ -129,7 +133,7 @@ class Coordinator:
                 "Give the cluster file another `port`"
             ) from error
         self.interface, self.roles = interface, roles
-        self.wait_seconds = wait_seconds
+        self.wait_seconds, self._is_central = wait_seconds, is_central
         self._identity, self._plugins, self._hang_seconds = own_identity, plugins, hang_seconds
         self._pending: list[_Peer] = []
         self._joined: dict[Role, _Peer] = {}
@@ -160,7 +164,7 @@ class Coordinator:
         self._pending = [p for p in self._pending if p.connection.is_open and p not in joined]
         return list(filter(None, notices))
 
-    def with_learners(self, job: Job) -> Job:
+    def with_learners(self, job: "Job") -> "Job":
         """Adds the endpoints of the learners on other hosts, who must all be here."""
 
         def endpoint(own: Endpoint, role: Role, which: int) -> Endpoint:
@@ -175,8 +179,11 @@ class Coordinator:
         ports.bypass_proxy(endpoint.host for endpoint in replays)
         return dataclasses.replace(job, replays=replays, collectives=collectives)
 
-    def start(self, role: Role, job: Job, restarts: int, log: Path) -> Worker:
-        return RemoteWorker(self._joined[role], log, job=job.to_json(), restarts=restarts)
+    def start(self, role: Role, job: "Job", restarts: int, log: Path) -> Worker:
+        arguments: dict[str, Any] = {"job": job.to_json(), "restarts": restarts}
+        if role.kind == "actor" and self._is_central:
+            arguments["central_actor"] = job.central_actor(role.index).to_json()
+        return RemoteWorker(self._joined[role], log, **arguments)
 
     def __enter__(self) -> "Coordinator":
         return self
@@ -201,6 +208,10 @@ class Coordinator:
         request = peer.request
         role = Role(request.kind, request.index)
         reason = self._reason_to_refuse(role, request)
+        if not (reason or request.has_tensorflow or self._is_central):
+            peer.connection.send(needs_tensorflow=True)
+            peer.connection.close()
+            return None
         if not reason and self.has(role):
             other = self._joined[role]
             if other.connection.silent_seconds > _STALE_SECONDS:

@@ -3,26 +3,30 @@
 import codecs
 import contextlib
 import dataclasses
+import functools
+import importlib
 import os
 import socket
 import time
 from collections.abc import Mapping, Sequence
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from volley.common.errors import InputError, RunError
 from volley.launch.config.cluster import DEFAULT_PORT, Cluster
-from volley.launch.config.resolve import Layer, differences, resolve
-from volley.launch.roles.job import Job
+from volley.launch.roles.central_actor import CentralActor
 from volley.launch.roles.role import Role
 from volley.launch.rundir import plugin_copies
 from volley.launch.supervisor.connection import Client, Connection, HandshakeError
 from volley.launch.supervisor.coordinator import JOIN_KEY, JoinRequest, identity
 from volley.launch.supervisor.workers import ProcessWorker, is_noise
-from volley.launch.system import cores, forking, network
+from volley.launch.system import cores, forking, network, runtime
 from volley.launch.system.display import say
 from volley.rl.distributed import ports
+
+if TYPE_CHECKING:
+    from volley.launch.roles.job import Job
 
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
@@ -36,7 +40,12 @@ class _RunOver(Exception):
 
 class NodeAgent:
     def __init__(
-        self, role: Role, cluster: Cluster, key: str, launch_id: str | None, layers: Sequence[Layer]
+        self,
+        role: Role,
+        cluster: Cluster,
+        key: str,
+        launch_id: str | None,
+        layers: Sequence[Mapping[str, Any]],
     ) -> None:
         """`layers` are the settings that were typed on this host, which the chief's must match."""
         self._role, self._cluster, self._layers = role, cluster, layers
@@ -49,6 +58,15 @@ class NodeAgent:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._worker: ProcessWorker | None = None
         self._start_id = 0
+        self._has_tensorflow = False
+        # Under central inference an actor needs none, unless its settings must be checked.
+        if role.kind != "actor" or any(layers):
+            self._import_tensorflow()
+
+    def _import_tensorflow(self) -> None:
+        runtime.import_tensorflow()
+        importlib.import_module("volley.launch.supervisor.starting")
+        self._has_tensorflow = True
 
     def run(self) -> None:
         """Returns when the run is over. A lost chief is awaited for the cluster's wait_seconds."""
@@ -71,9 +89,11 @@ class NodeAgent:
         failed_handshakes = 0
         while True:
             try:
-                connection = Client(*self._chief, self._key)
+                connection, had_tensorflow = Client(*self._chief, self._key), self._has_tensorflow
                 if self._join(connection):
                     return connection
+                if self._has_tensorflow != had_tensorflow:
+                    continue
                 cause, failed_handshakes = "it holds the key, but does not admit roles", 0
             except OSError as error:
                 cause = error.strerror or str(error)
@@ -99,7 +119,16 @@ class NodeAgent:
         if self._role.kind == "tensorboard":
             served = [self._cluster.tensorboard_port]
         role, host = self._role, socket.gethostname()
-        request = JoinRequest(role.kind, role.index, host, os.getpid(), own, served, self._identity)
+        request = JoinRequest(
+            role.kind,
+            role.index,
+            host,
+            os.getpid(),
+            own,
+            served,
+            self._identity,
+            self._has_tensorflow,
+        )
         connection.send(**{JOIN_KEY: dataclasses.asdict(request)})
         deadline = time.monotonic() + _JOIN_SECONDS
         self._inbox: list[dict[str, Any]] = []
@@ -111,6 +140,8 @@ class NodeAgent:
             connection.close()
         if "refusal" in reply:
             raise InputError(f"the chief learner refuses {role}: {reply['refusal']}")
+        if "needs_tensorflow" in reply:
+            self._import_tensorflow()
         if "identity" not in reply:
             return False
         if "run id" not in self._identity:
@@ -137,20 +168,40 @@ class NodeAgent:
         if "start" in message:
             self._kill_worker()
             self._start_id = message["start"]
-            self._start_worker(message["job"], message["restarts"], connection)
+            self._start_worker(message, connection)
         elif "kill" in message:
             self._kill_worker()
         elif self._worker and "signal" in message:
             self._worker.send_signal(message["signal"])
 
-    def _start_worker(self, data: Mapping[str, Any], restarts: int, connection: Connection) -> None:
-        group = self._cluster.groups[self._role.kind]
+    def _start_worker(self, message: Mapping[str, Any], connection: Connection) -> None:
+        own_cores = self._cluster.groups[self._role.kind].cores_of(cores.allowed_cores())
+        log, restarts = Path(f"/dev/fd/{self._output_writer}"), message["restarts"]
+        job = self._job(message["job"], own_cores, connection) if self._has_tensorflow else None
+        if self._has_tensorflow and not job:
+            return
+        if "central_actor" in message:
+            threads = message["job"]["config"]["actors.threads"] or own_cores
+            actor = CentralActor.from_json(message["central_actor"] | {"threads": threads})
+            work = functools.partial(actor.replace_process, restarts)
+            self._worker = ProcessWorker(self._role, work, log)
+        else:
+            from volley.launch.supervisor.starting import start_process
+
+            assert job
+            self._worker = start_process(self._role, job, restarts, log)
+        connection.send(start=self._start_id, pid=self._worker.pid)
+
+    def _job(self, data: Mapping[str, Any], own_cores: int, connection: Connection) -> "Job | None":
+        from volley.launch.config.resolve import differences, resolve
+        from volley.launch.roles.job import Job
+
         try:
-            job = Job.from_json(data, group.cores_of(cores.allowed_cores()))
+            job = Job.from_json(data, own_cores)
         except InputError as error:  # such as a plug-in that needs a package which this host lacks
             failure = {"failure": f"on {socket.gethostname()}: {error}", "is_final": True}
             connection.send(start=self._start_id, messages=[failure], exit_code=1)
-            return
+            return None
         if lines := differences(job.config, resolve(data["config"], *self._layers)):
             raise InputError("\n".join([f"{self._role} was given other settings:", *lines]))
         if self._role.kind == "tensorboard":
@@ -158,9 +209,7 @@ class NodeAgent:
                 job, tensorboard=(self._address, self._cluster.tensorboard_port)
             )
         ports.bypass_proxy([endpoint.host for endpoint in job.replays])
-        log = Path(f"/dev/fd/{self._output_writer}")
-        self._worker = ProcessWorker(self._role, job, restarts, log)
-        connection.send(start=self._start_id, pid=self._worker.pid)
+        return job
 
     def _report(self, connection: Connection) -> None:
         exit_code = self._worker.exit_code if self._worker else None

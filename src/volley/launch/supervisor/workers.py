@@ -15,13 +15,16 @@ import traceback
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from volley.launch.roles.channel import Channel
-from volley.launch.roles.job import Job
 from volley.launch.roles.role import Role
-from volley.launch.supervisor import tpu_learner
 from volley.launch.system import forking
+
+if TYPE_CHECKING:  # a node agent may run without TensorFlow
+    from volley.launch.roles.job import Job
+
+Work = Callable[[Channel], None]
 
 
 def append_to_log(log: Path, text: str) -> None:
@@ -74,7 +77,7 @@ class Worker(abc.ABC):
 
 
 # Starts a role, given the job, how often it has been started before, and its log.
-Start = Callable[[Role, Job, int, Path], Worker]
+Start = Callable[[Role, "Job", int, Path], Worker]
 
 
 class _LocalWorker(Worker):
@@ -96,20 +99,17 @@ class _LocalWorker(Worker):
 class ProcessWorker(forking.Child, _LocalWorker):
     pid: int
 
-    def __init__(self, role: Role, job: Job, restarts: int, log: Path) -> None:
+    def __init__(self, role: Role, work: Work, log: Path) -> None:
         _LocalWorker.__init__(self)
 
-        def work() -> None:
+        def work_with_log() -> None:
             with log.open("ab") as file:
                 os.dup2(file.fileno(), 1)
                 os.dup2(file.fileno(), 2)
             sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace")
-            if role.uses_tpu(job.config):
-                tpu_learner.exec_learner(job, restarts, self._sender)
-            role.start_tensorflow(job)
-            role.run(job, restarts, self._channel)
+            work(self._channel)
 
-        serve = functools.partial(self._channel.serve, work)
+        serve = functools.partial(self._channel.serve, work_with_log)
         super().__init__(str(role), serve, self._channel.handle_signals)
         self._sender.close()
 
@@ -121,12 +121,12 @@ class ProcessWorker(forking.Child, _LocalWorker):
 class ThreadWorker(_LocalWorker):
     can_be_killed = False
 
-    def __init__(self, role: Role, job: Job, restarts: int, log: Path) -> None:
+    def __init__(self, work: Work, log: Path) -> None:
         super().__init__()
         self.pid = os.getpid()
         self._log = log
-        work = functools.partial(role.run, job, restarts, self._channel)
-        self._thread = threading.Thread(target=self._channel.serve, args=[work], daemon=True)
+        run = functools.partial(work, self._channel)
+        self._thread = threading.Thread(target=self._channel.serve, args=[run], daemon=True)
         self._thread.start()
 
     @property
@@ -143,9 +143,3 @@ class ThreadWorker(_LocalWorker):
 
     def kill(self) -> None:
         """A thread ends with its process."""
-
-
-def start_inline(role: Role, job: Job, restarts: int, log: Path) -> Worker:
-    """This process has imported TensorFlow without the TPU, so a learner on one is no thread."""
-    kind = ProcessWorker if role.uses_tpu(job.config) else ThreadWorker
-    return kind(role, job, restarts, log)

@@ -1,5 +1,6 @@
 """How many cores this process may use, and how the roles share them."""
 
+import bisect
 import dataclasses
 import math
 import os
@@ -8,6 +9,7 @@ from pathlib import Path
 from volley.common import linux
 
 CORES_VARIABLE = "VOLLEY_CORES"  # how a sweep gives a run its share
+GROUPS_PER_WORKER = 2  # the environments of one step while the network runs for the other
 
 _MAX_LEARNER_THREADS = 16  # convolutions this small gain nothing from more
 # An actor's emulators run in parallel, and one large inference call is cheaper than two small.
@@ -20,9 +22,46 @@ class Placement:
     actors: int
     actor_threads: int
     learner_threads: int
+    # None if each actor runs the network itself. With 0, the chief learner's process does.
+    inference_workers: int | None = None
+
+    @property
+    def is_central(self) -> bool:
+        return self.inference_workers is not None
 
     def slots_of(self, actor: int, slots: int) -> range:
-        return range(slots * actor // self.actors, slots * (actor + 1) // self.actors)
+        return _part(actor, self.actors, slots)
+
+    def inference_groups(self, slots: int) -> list["InferenceGroup"]:
+        """A worker's groups take its slots in turn, so that most actors have some in each."""
+        workers = max(self.inference_workers or 0, self.is_central)
+        actors = [actor for actor in range(self.actors) for _ in self.slots_of(actor, slots)]
+        return [
+            InferenceGroup(worker, own, [actors[slot] for slot in own])
+            for worker in range(workers)
+            for first in range(GROUPS_PER_WORKER)
+            if (own := _part(worker, workers, slots)[first::GROUPS_PER_WORKER])
+        ]
+
+
+@dataclasses.dataclass(frozen=True)
+class InferenceGroup:
+    """Slots whose actions are chosen in one batch."""
+
+    worker: int
+    slots: range
+    actors: list[int]  # who plays each slot
+
+    @property
+    def rows_by_actor(self) -> dict[int, slice]:
+        return {
+            actor: slice(bisect.bisect_left(self.actors, actor), bisect.bisect(self.actors, actor))
+            for actor in dict.fromkeys(self.actors)
+        }
+
+
+def _part(index: int, parts: int, slots: int) -> range:
+    return range(slots * index // parts, slots * (index + 1) // parts)
 
 
 def place(
@@ -33,6 +72,7 @@ def place(
     actors: int | None = None,
     actor_threads: int | None = None,
     learner_threads: int | None = None,
+    inference_workers: int | None = None,
 ) -> Placement:
     """Fills in what the user left open.
 
@@ -40,12 +80,16 @@ def place(
     leaves while it waits.
     """
     actor_cores = max(cores - 1, 1) if learner_has_gpu else cores
-    actors = actors or max(min(actor_cores // _CORES_PER_ACTOR, slots // _MIN_SLOTS), 1)
+    if inference_workers is None:
+        actors = actors or max(min(actor_cores // _CORES_PER_ACTOR, slots // _MIN_SLOTS), 1)
+    else:
+        actors = actors or min(actor_cores, slots)
     return Placement(
         actors=actors,
         actor_threads=actor_threads or max(min(actor_cores, slots) // actors, 1),
         learner_threads=learner_threads
         or min(cores, 2 if learner_has_gpu else _MAX_LEARNER_THREADS),
+        inference_workers=inference_workers,
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from volley.common import buckets, plugins, run_files
+from volley.common import buckets, linux, plugins, run_files
 from volley.common.errors import InputError
 from volley.envs.base import EnvSpec
 from volley.envs.scores import SCORE_WINDOW_GAMES
@@ -19,17 +19,17 @@ from volley.launch.config.resolve import Layer
 from volley.launch.config.run_config import RunConfig
 from volley.launch.launchers import dispatch
 from volley.launch.preflight import run_checks
-from volley.launch.roles.job import Job, place_apart, place_here
+from volley.launch.roles.job import Job, inference_workers, place_apart, place_here
 from volley.launch.roles.role import CHIEF, Role, contact_seconds, roles_of
 from volley.launch.rundir import plugin_copies
 from volley.launch.rundir.run_directory import RunDirectory, config_document
 from volley.launch.supervisor.coordinator import Coordinator, identity
+from volley.launch.supervisor.starting import start_inline, start_process
 from volley.launch.supervisor.supervisor import Supervisor
-from volley.launch.supervisor.workers import ProcessWorker, start_inline
-from volley.launch.system import cores, network, runtime, signals
+from volley.launch.system import cores, forking, network, runtime, signals
 from volley.launch.system.display import describe_score, open_display, say
 from volley.launch.trackers.process import tracking
-from volley.rl.distributed import ports
+from volley.rl.distributed import devices, ports
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.tables import engines
 
@@ -87,13 +87,11 @@ def _supervise(
     if debug and CHIEF.uses_tpu(config):
         raise InputError("--debug runs eagerly, which a TPU cannot. Add --set=learner.device=cpu")
     engines.load(config.tables.engine)  # here, so that the roles share the import
-    if cluster:
-        placement = place_apart(config, cluster.learner.cores_of(cores.allowed_cores()))
-    else:
-        placement = place_here(config, cores.allowed_cores())
+    placement = _place(config, cluster, is_inline)
+    groups = placement.inference_groups(config.agent.experience.slots)
     if is_inline:
         uses_gpu = config.learner.device != "cpu" or config.plays_on_gpu
-        other_roles = len(roles_of(config, placement)) - 1
+        other_roles = len(groups or roles_of(config, placement)[1:])
         runtime.start_tensorflow(placement.learner_threads, uses_gpu, other_roles)
         tf.config.run_functions_eagerly(debug)
     with runtime.output_to_stderr() if dry_run else contextlib.nullcontext():
@@ -109,7 +107,7 @@ def _supervise(
         coordinator = None
         if cluster:
             assert key
-            coordinator = _open_coordinator(setup, cluster, key, sources, launch_id)
+            coordinator = _open_coordinator(setup, cluster, key, sources, launch_id, placement)
             stack.enter_context(coordinator)
         stack.enter_context(directory.locked(setup.stored))
         plugin_copies.keep(directory.path, sources)
@@ -126,19 +124,18 @@ def _supervise(
             host, interface = cluster.chief_address, coordinator.interface.name
             chief = dataclasses.replace(chief, host=host, interface=interface)
 
-        is_private = config.tables.engine == "native" and not cluster
-        sockets = is_private and stack.enter_context(ports.socket_folder())
+        sockets = not cluster and stack.enter_context(ports.socket_folder())
 
         def on_port() -> Endpoint:
             port = stack.enter_context(ports.reserve()).getsockname()[1]
             return dataclasses.replace(chief, port=port)
 
+        def private(name: str) -> Endpoint:
+            path = f"{sockets}/{name}"
+            return dataclasses.replace(chief, socket_path=path) if sockets else on_port()
+
         def for_tables(name: str) -> Endpoint:
-            return (
-                dataclasses.replace(chief, socket_path=f"{sockets}/{name}")
-                if sockets
-                else on_port()
-            )
+            return private(name) if config.tables.engine == "native" else on_port()
 
         learners_here = range(1 if cluster else config.learner.count)
         replays = tuple(for_tables(str(index)) for index in learners_here)
@@ -147,18 +144,39 @@ def _supervise(
         job = Job(
             config, spec, placement, directory.path, control, replays, collectives, started_at
         )
+        job = dataclasses.replace(
+            job, inference=tuple(private(f"i{n}") for n in range(len(groups)))
+        )
         if is_inline:
             stack.enter_context(runtime.native_output_to(directory.log_path("learner")))
         display = stack.enter_context(open_display(config.frames, may_be_live=not debug))
-        worker = start_inline if is_inline else ProcessWorker
+        worker = start_inline if is_inline else start_process
         summary = Supervisor(job, directory, worker, coordinator, display, debug).run()
     say(_describe_end(config, summary, directory))
     if summary and summary.get("dataset_ended") and not summary["learner_steps"]:
         say("Warning: it ended within agent.warmup_steps, so nothing was learned.")
 
 
+def _place(config: RunConfig, cluster: Cluster | None, is_inline: bool) -> cores.Placement:
+    allowed, device = cores.allowed_cores(), config.learner.device
+    has_gpu = (
+        device in ("auto", "gpu")
+        and linux.has_nvidia_driver()
+        and forking.call_in_child(lambda: devices.has_usable_gpu(device))
+    )
+    workers = inference_workers(config, None if cluster or is_inline else allowed, has_gpu)
+    if cluster:
+        return place_apart(config, cluster.learner.cores_of(allowed), workers)
+    return place_here(config, allowed, workers)
+
+
 def _open_coordinator(
-    setup: Setup, cluster: Cluster, key: str, sources: plugin_copies.Sources, launch_id: str | None
+    setup: Setup,
+    cluster: Cluster,
+    key: str,
+    sources: plugin_copies.Sources,
+    launch_id: str | None,
+    placement: cores.Placement,
 ) -> Coordinator:
     return Coordinator(
         network.of_chief(cluster.chief_address, cluster.interface),
@@ -169,6 +187,7 @@ def _open_coordinator(
         sources,
         hang_seconds=setup.config.launcher.hang_seconds,
         wait_seconds=cluster.wait_seconds,
+        is_central=placement.is_central,
     )
 
 
@@ -205,10 +224,14 @@ def _describe_start(setup: Setup, is_named: bool) -> str:
 def _describe_plan(config: RunConfig, placement: cores.Placement, directory: RunDirectory) -> str:
     protocol = getattr(config.env, "protocol", None)
     env = f"{config.env.name} ({protocol})" if protocol else config.env.name
+    inference = {None: "", 0: " Inference: central, in the learner."}.get(
+        workers := placement.inference_workers, f" Inference workers: {workers}."
+    )
     return (
         f"Training {config.agent.name} ({config.preset}) on {env} in {directory.path}\n"
         f"Environments: {config.agent.experience.slots}. Actors: {placement.actors}. "
         f"Threads: {placement.actor_threads} per actor, {placement.learner_threads} to learn."
+        f"{inference}"
     )
 
 

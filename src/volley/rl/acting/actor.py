@@ -1,4 +1,4 @@
-"""The actor loop: load weights, play an unroll in every slot, write them, and again."""
+"""The loop of an actor or an inference group: load weights, play unrolls and write them."""
 
 import contextlib
 import dataclasses
@@ -14,7 +14,7 @@ from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.replay.windows import window_table
 from volley.rl.replay.writer import WindowWriter
 from volley.rl.tables import engines
-from volley.rl.tables.control import ControlClient, WeightsVersion
+from volley.rl.tables.control import ControlClient, ControlServer, WeightsVersion
 from volley.rl.tables.unroll_queue import UnrollWriter
 from volley.rl.tables.unrolls import Origin, unroll_table
 
@@ -26,15 +26,18 @@ MakeEnvs = Callable[[WeightsVersion], BatchedEnv]
 
 @dataclasses.dataclass(frozen=True)
 class ActorPlacement:
-    """An actor's place in the run."""
+    """The place in the run of an actor, or of an inference group with its actors' slots."""
 
     index: int
     slots: range
     run_seed: int
     restarts: int
+    actors: Sequence[int] = ()  # of an inference group: who plays each slot
 
-    def env_seeds(self, generation: int) -> list[int]:
-        return [self._seed(generation, slot) for slot in self.slots]
+    def env_seeds(self, generation: int, rows: slice = slice(None), resets: int = 0) -> list[int]:
+        """`resets` counts how often a group has had these rows' environments made before."""
+        again = [resets] if resets else []
+        return [self._seed(generation, slot, *again) for slot in self.slots[rows]]
 
     def policy_seed(self, generation: int) -> int:
         return self._seed(generation, self.slots[0], 0)
@@ -52,7 +55,8 @@ class Actor:
         shards: Sequence[Endpoint],
         control: Endpoint,
         monitor: Monitor,
-        worker_class: type[RolloutWorker] = RolloutWorker,
+        worker_class: Callable[..., RolloutWorker] = RolloutWorker,
+        control_server: ControlServer | None = None,
     ) -> None:
         self._agent, self._placement, self._monitor = agent, placement, monitor
         self._make_envs, self._worker_class = make_envs, worker_class
@@ -61,9 +65,11 @@ class Actor:
         has_replay = isinstance(self._experience, Windows)
         self._replay = window_table(agent, len(shards)) if has_replay else None
         tables = [queue, self._replay] if self._replay else [queue]
-        self._control = ControlClient(control, agent, monitor)
+        self._control = ControlClient(control, agent, monitor, control_server)
         self._shards = [engines.connect(shard, tables, monitor) for shard in shards]
-        self._unrolls = UnrollWriter(agent, queue, self._shards, placement.slots)
+        self._unrolls = UnrollWriter(
+            agent, queue, self._shards, placement.slots, drops_filler=bool(placement.actors)
+        )
 
     def run(self) -> None:
         """Plays until `Stopped`, and starts afresh whenever the learner has."""
@@ -98,7 +104,8 @@ class Actor:
             self._play_round(worker, windows, loaded, round_)
             round_ += 1
             if stopwatch.lap_seconds > _REPORT_SECONDS:
-                self._control.report(actor=self._placement.index, time_shares=stopwatch.lap())
+                role = "inference" if self._placement.actors else "actor"
+                self._control.report(role=role, time_shares=stopwatch.lap())
 
     def _await_version(self, generation: int, round_: int) -> int | None:
         """Gives the version to play this round with, or None if the learner has restarted."""
@@ -126,9 +133,11 @@ class Actor:
             if windows:
                 windows.write(timesteps)
                 self._flush()  # the learner may sample them as soon as it has the unrolls
+            slots = self._placement.slots
+            actors = self._placement.actors or [self._placement.index] * len(slots)
             origins = [
-                Origin(version.generation, round_, slot, self._placement.index, version.version)
-                for slot in self._placement.slots
+                Origin(version.generation, round_, slot, actor, version.version)
+                for slot, actor in zip(slots, actors, strict=True)
             ]
             self._unrolls.write([*timesteps, last], origins, worker.envs.take_statistics())
 

@@ -27,12 +27,13 @@ class RolloutWorker:
         monitor: Monitor,
         is_evaluation: bool = False,
         frames: int = 0,
+        xla: bool = False,
     ) -> None:
         def act(step: Step, state: Nest, seed: tf.Tensor, frames: tf.Tensor) -> Nest:
             context = ActContext(seed, frames, tf.constant(list(slots)), is_evaluation)
             return agent.act(step, state, context)
 
-        self._policy = Traced(act, monitor)
+        self._policy = Traced(act, monitor, xla)
         self.envs = envs
         self._statistics = agent.env_statistics
         self._is_evaluation = is_evaluation

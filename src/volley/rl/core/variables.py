@@ -16,6 +16,7 @@ from volley.rl.core.graphs import Traced
 from volley.rl.core.monitor import Monitor
 
 Arrays = dict[str, np.ndarray]
+Tensors = dict[str, tf.Tensor]
 
 _UNNAMED = re.compile(r"variable(_\d+)?")
 _KERAS_OWN_LISTS = ("_layers", "_operations", "_self_")  # how its own attributes' names start
@@ -121,15 +122,15 @@ def write(variables: Variables, arrays: Arrays) -> None:
         unwrap(variable).assign(arrays[name], read_value=False)
 
 
-def traced_read(variables: Variables, monitor: Monitor) -> Callable[[], Arrays]:
-    """Gives `read` as one graph, since each eager operation costs as much as copying a layer."""
+def traced_read(variables: Variables, monitor: Monitor) -> Callable[[], Tensors]:
+    """Reads with one graph, since each eager operation costs as much as copying a layer."""
     sources = [unwrap(variable) for variable in variables.values()]
     graph = Traced(lambda: list(map(tf.convert_to_tensor, sources)), monitor)
-    return lambda: dict(zip(variables, map(np.asarray, graph()), strict=True))
+    return lambda: dict(zip(variables, graph(), strict=True))
 
 
-def traced_write(variables: Variables, monitor: Monitor) -> Callable[[Arrays], None]:
-    """Gives `write` as one graph, for arrays that are known to fit."""
+def traced_write(variables: Variables, monitor: Monitor) -> Callable[[Arrays | Tensors], None]:
+    """Gives `write` as one graph, for values that are known to fit."""
 
     def assign(*values: tf.Tensor) -> tf.Tensor:
         for variable, value in zip(variables.values(), values, strict=True):

@@ -1,5 +1,6 @@
 """Choosing where, and in what precision, a network runs."""
 
+import contextlib
 import ctypes
 import dataclasses
 import os
@@ -12,6 +13,7 @@ import tensorflow as tf
 
 from volley.common import linux
 from volley.common.errors import InputError
+from volley.common.linux import has_nvidia_driver
 from volley.rl.core.agent import Precision
 from volley.rl.distributed.collective import Collective
 
@@ -46,9 +48,9 @@ class Device:
         return self.kind != "CPU"
 
 
-def has_nvidia_driver() -> bool:
-    """Looks without starting CUDA, which a process must not do before it forks."""
-    return any(Path(path).exists() for path in ("/dev/nvidiactl", "/dev/dxg"))
+def has_usable_gpu(choice: DeviceChoice) -> bool:
+    """Starts CUDA."""
+    return bool(_take_gpus(choice))
 
 
 def has_tpu(root: Path = Path("/")) -> bool:
@@ -119,6 +121,13 @@ def share_gpus(count: int, place: int, learners_on_host: int) -> None:
     gpus = tf.config.get_visible_devices("GPU")
     if learners_on_host > 1 and len(gpus) >= learners_on_host * count:
         tf.config.set_visible_devices(gpus[place * count : (place + 1) * count], "GPU")
+
+
+def take_one_gpu(turn: int) -> None:
+    """Takes this host's GPUs in turn, from the last, since learners take the first."""
+    gpus = tf.config.get_visible_devices("GPU")
+    with contextlib.suppress(RuntimeError):  # an inline run's devices are set
+        tf.config.set_visible_devices(gpus[-1 - turn % len(gpus)], "GPU")
 
 
 def check_gpus_unshared(device: Device, collective: Collective) -> None:

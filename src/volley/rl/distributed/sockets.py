@@ -6,11 +6,17 @@ socket needs none of this, because it lies in a private folder.
 """
 
 import hmac
+import uuid
 from typing import NamedTuple
 
 import zmq
 from zmq.auth.thread import ThreadAuthenticator
 from zmq.utils import z85
+
+from volley.rl.distributed import ports
+from volley.rl.distributed.endpoint import Endpoint
+
+RETRY_MS = 20
 
 _CURVE_OVERHEAD_BYTES = 33  # of each message
 
@@ -43,6 +49,36 @@ class Listener:
         self.socket.close()
         self._authenticator.stop()
         self._context.term()
+
+
+def listen(endpoint: Endpoint, max_bytes: int) -> Listener:
+    listener = Listener(endpoint.tcp_key, max_bytes)
+    # A client that connects anew replaces its old connection.
+    listener.socket.set(zmq.ROUTER_HANDOVER, 1)
+    try:
+        if endpoint.socket_path:
+            listener.socket.bind(f"ipc://{endpoint.socket_path}")
+        else:
+            ports.check_unserved(endpoint.port)
+            is_local = endpoint.interface == "lo"
+            listener.socket.bind(f"tcp://{'127.0.0.1' if is_local else '*'}:{endpoint.port}")
+            if not is_local:
+                ports.confine(endpoint.port, endpoint.interface)
+    except BaseException:
+        listener.close()
+        raise
+    return listener
+
+
+def connect(endpoint: Endpoint, max_bytes: int, max_queued: int = 0) -> zmq.Socket:
+    """Gives a socket that reconnects under the same name, and never blocks a sender."""
+    socket = dealer(endpoint.tcp_key, max_bytes)
+    socket.set(zmq.ROUTING_ID, uuid.uuid4().hex.encode())
+    socket.set(zmq.SNDHWM, max_queued)  # 0 is no limit
+    socket.set(zmq.SNDTIMEO, 0)
+    socket.set(zmq.RECONNECT_IVL, RETRY_MS)
+    socket.connect(f"{'ipc' if endpoint.socket_path else 'tcp'}://{endpoint.address}")
+    return socket
 
 
 def dealer(key: str | None, max_bytes: int) -> zmq.Socket:

@@ -134,7 +134,7 @@ class Chief:
 
     def _read_reports(self) -> None:
         for report in self.control.take_reports():
-            self.storage.note(report["time_shares"], prefix="time_share/actor/")
+            self.storage.note(report["time_shares"], prefix=f"time_share/{report['role']}/")
         for evaluation in self.control.take_evaluations() if self.evaluate_every_frames else []:
             if evaluation.version.generation == self.generation:
                 frames, games = evaluation.version.frames, evaluation.games

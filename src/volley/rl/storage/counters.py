@@ -64,6 +64,8 @@ class Counters:
         is_step = ~batch.steps.is_first[1:]
         steps_so_far = self.steps + np.cumsum(is_step).reshape(is_step.shape)
         infos = {slot: json.loads(text) for slot, text in enumerate(batch.episode_info) if text}
+        # A game of no steps is filler, or was lost with its actor.
+        is_ending = batch.steps.is_last[1:] & (batch.episode_steps[1:] > 0) & (not is_recorded)
         endings = [
             Ending(
                 frames=int(steps_so_far[time, slot]) * frames_per_step,
@@ -75,7 +77,7 @@ class Counters:
                     info=infos.get(slot, {}).get(str(time + 1), {}),
                 ),
             )
-            for time, slot in np.argwhere(batch.steps.is_last[1:] & (not is_recorded))
+            for time, slot in np.argwhere(is_ending)
         ]
         self.steps = int(steps_so_far[-1, -1])
         self.frames = self.steps * frames_per_step

@@ -92,7 +92,8 @@ class RunStorage:
         frames_before = counters.frames
         endings = counters.count(batch, self._agent.spec.frames_per_step, self._is_offline)
         self._agent.env_statistics.add(batch.statistics)
-        self._exhausted_slots.update(batch.origin.slot[batch.steps.is_filler[-1]].tolist())
+        if self._is_offline:
+            self._exhausted_slots.update(batch.origin.slot[batch.steps.is_filler[-1]].tolist())
         rolled = rolls_over(self._agent.spec, batch.episode_return[:-1], batch.episode_return[1:])
         self._count_rollovers(int((rolled & ~batch.steps.is_first[1:]).sum()))
         counters.wall_seconds = now - self._time_zero

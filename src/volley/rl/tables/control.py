@@ -61,7 +61,10 @@ def _encode(content: object) -> np.ndarray:
 class ControlServer:
     """The chief learner's end."""
 
-    def __init__(self, endpoint: Endpoint, agent: Agent) -> None:
+    def __init__(self, endpoint: Endpoint, agent: Agent, has_other_readers: bool = True) -> None:
+        """Weights leave their device only for readers in other processes."""
+        self._has_other_readers = has_other_readers
+        self._on_device: dict[str, tuple[WeightsVersion, variables.Tensors]] = {}
         self._read_policy = variables.traced_read(agent.published_variables, Monitor())
         self._status, self._reports, self._evaluations, *self._weights = tables = _tables(agent)
         self._server = engines.serve(endpoint, tables)
@@ -69,8 +72,14 @@ class ControlServer:
 
     def publish(self, version: WeightsVersion) -> None:
         table = self._weights[version.version % len(self._weights)]
-        self._server.write(table, {"version": np.array(version), "policy": self._read_policy()})
+        self._on_device[table.name] = version, (policy := self._read_policy())
+        if self._has_other_readers:
+            arrays = {name: np.asarray(tensor) for name, tensor in policy.items()}
+            self._server.write(table, {"version": np.array(version), "policy": arrays})
         self._set_status(version, stop=False)
+
+    def weights_on_device(self, table: TableSpec) -> tuple[WeightsVersion, variables.Tensors]:
+        return self._on_device[table.name]
 
     def publish_stop(self) -> None:
         self._set_status(self._newest, stop=True)
@@ -99,7 +108,15 @@ class ControlServer:
 class ControlClient:
     """An actor's or the evaluator's end."""
 
-    def __init__(self, endpoint: Endpoint, agent: Agent, monitor: Monitor) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        agent: Agent,
+        monitor: Monitor,
+        server: ControlServer | None = None,
+    ) -> None:
+        """With the `server` of its own process, it takes the weights from there."""
+        self._server = server
         self._write_policy = variables.traced_write(agent.published_variables, monitor)
         self._monitor = monitor
         self._status, self._reports, self._evaluations, *self._weights = tables = _tables(agent)
@@ -126,9 +143,13 @@ class ControlClient:
     def load(self, generation: int, version: int) -> WeightsVersion:
         """Puts a published version into the policy, or a later one that has taken its place."""
         if self._loaded[:2] != (generation, version):
-            item = self._client.newest(self._weights[version % len(self._weights)])
-            self._write_policy(item["policy"])
-            self._loaded = WeightsVersion(*item["version"].tolist())
+            table = self._weights[version % len(self._weights)]
+            if self._server:
+                self._loaded, policy = self._server.weights_on_device(table)
+            else:
+                item = self._client.newest(table)
+                self._loaded, policy = WeightsVersion(*item["version"].tolist()), item["policy"]
+            self._write_policy(policy)
         return self._loaded
 
     def report(self, **content: Any) -> None:

@@ -27,8 +27,14 @@ class UnrollWriter:
     """An actor's end of the queue. Each learner serves one shard of it."""
 
     def __init__(
-        self, agent: Agent, table: TableSpec, shards: Sequence[TableClient], slots: range
+        self,
+        agent: Agent,
+        table: TableSpec,
+        shards: Sequence[TableClient],
+        slots: range,
+        drops_filler: bool = False,
     ) -> None:
+        self._drops_filler = drops_filler
         self._spec, self._table, self._shards = agent.spec, table, shards
         self._is_bare = isinstance(agent.config.experience, Windows)
         # In lockstep a slot always writes to the same shard. Otherwise unrolls go to each shard in
@@ -43,7 +49,8 @@ class UnrollWriter:
         if self._is_bare:
             timesteps = [each._replace(step=bare(each.step), state=()) for each in timesteps]
         unrolls = pack(timesteps, origins, self._spec, statistics)
-        receivers = np.array([next(self._turns) % len(self._shards) for _ in origins])
+        is_sent = ~(unrolls.steps.is_filler[:, 1:].all(axis=1) & self._drops_filler)
+        receivers = np.array([next(self._turns) % len(self._shards) if x else -1 for x in is_sent])
         for index, shard in enumerate(self._shards):
             if count := int((is_own := receivers == index).sum()):
                 own = unrolls if is_own.all() else take(unrolls, is_own)

@@ -11,6 +11,7 @@ from volley.launch.cli import flags
 from volley.launch.config import cluster_file
 from volley.launch.config.cluster import KINDS
 from volley.launch.launchers.vertex import replica
+from volley.launch.roles.role import CHIEF, Role
 from volley.launch.rundir import plugin_copies
 from volley.launch.supervisor import stdin_watch
 from volley.launch.supervisor.launch_spec import LaunchSpec
@@ -50,15 +51,15 @@ def run(parsed: flags.Parsed) -> None:
     key = _key(spec)
     os.environ.update(cluster.env_of(kind))
     ports.bypass_proxy([cluster.chief_address])
-    runtime.import_tensorflow()
-    from volley.launch.roles.role import CHIEF, Role
-    from volley.launch.supervisor.node_agent import NodeAgent
-    from volley.launch.train.training import train_as_chief
-
     if Role(kind, index) == CHIEF:
+        runtime.import_tensorflow()
+        from volley.launch.train.training import train_as_chief
+
         with plugin_copies.received(spec.plugins):
             train_as_chief(spec.layers, spec.run_dir, cluster, key, started_at, spec.launch_id)
     else:
+        from volley.launch.supervisor.node_agent import NodeAgent
+
         NodeAgent(Role(kind, index), cluster, key, spec.launch_id, spec.layers).run()
 
 

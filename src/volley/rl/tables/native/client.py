@@ -3,7 +3,6 @@
 import functools
 import itertools
 import time
-import uuid
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -20,7 +19,6 @@ from volley.rl.tables.packing import Bytes, ItemPacker, PackedWindows, WindowPac
 from volley.rl.tables.table_spec import TableSpec
 
 _HEARTBEAT_MS = 200
-_RETRY_MS = 20
 _BATCH_BYTES = 2**24  # items share a message up to this size
 
 
@@ -32,11 +30,7 @@ class NativeClient(TableClient):
         self._ids = itertools.count(1)
         self._confirmed = 0  # the number of the last write that a table is known to hold
         self._unconfirmed: list[bytes] = []
-        self._socket = sockets.dealer(endpoint.tcp_key, messages.MAX_BYTES)
-        self._socket.set(zmq.ROUTING_ID, uuid.uuid4().hex.encode())
-        self._socket.set(zmq.SNDHWM, 0)  # sending never blocks
-        self._socket.set(zmq.SNDTIMEO, 0)  # nor once ZeroMQ has given up on a foreign server
-        self._socket.set(zmq.RECONNECT_IVL, _RETRY_MS)
+        self._socket = sockets.connect(endpoint, messages.MAX_BYTES)
         super().__init__(endpoint, tables, monitor)
 
     def window_stream(
@@ -61,15 +55,13 @@ class NativeClient(TableClient):
         request = {"kind": "read", "table": table.name_in(self._endpoint.run_id)}
         while not (parts := self._ask(request)[1]):
             self._monitor.heartbeat()
-            time.sleep(_RETRY_MS / 1000)
+            time.sleep(sockets.RETRY_MS / 1000)
         return unstack(self._packers[table.name].unpack([parts]))[0]
 
     def close(self) -> None:
         self._socket.close()
 
     def _connect(self) -> dict[str, dict[str, ArraySpec]]:
-        scheme = "ipc" if self._endpoint.socket_path else "tcp"
-        self._socket.connect(f"{scheme}://{self._endpoint.address}")
         return {
             name: layouts_from_json(signature)
             for name, signature in self._ask({"kind": "describe"})[0]["signatures"].items()

@@ -25,7 +25,7 @@ import zmq
 
 from volley.envs import specs
 from volley.envs.specs import Nest
-from volley.rl.distributed import ports, sockets
+from volley.rl.distributed import sockets
 from volley.rl.distributed.endpoint import Endpoint
 from volley.rl.tables.engine import Sample, TableServer, checked_columns
 from volley.rl.tables.native import messages
@@ -65,7 +65,7 @@ class NativeServer(TableServer):
         self._waiting: dict[bytes, _Writer] = {}
         self._failure: Exception | None = None
         self._is_stopping = False
-        self._listener = _listen(endpoint)
+        self._listener = sockets.listen(endpoint, messages.MAX_BYTES)
         self._socket = self._listener.socket
         # Only the serving thread may touch a ZeroMQ socket, so others wake it through this pair.
         self._wake_receiver, self._wake_sender = socket.socketpair()
@@ -191,22 +191,3 @@ class NativeServer(TableServer):
     def _send(self, client: bytes, header: Header, parts: Sequence[Bytes] = ()) -> None:
         """Never blocks: ZeroMQ drops what a client that is gone or frozen cannot take."""
         self._socket.send_multipart([client, messages.encode(header, parts)], copy=False)
-
-
-def _listen(endpoint: Endpoint) -> sockets.Listener:
-    listener = sockets.Listener(endpoint.tcp_key, messages.MAX_BYTES)
-    # A client that connects anew replaces its old connection.
-    listener.socket.set(zmq.ROUTER_HANDOVER, 1)
-    try:
-        if endpoint.socket_path:
-            listener.socket.bind(f"ipc://{endpoint.socket_path}")
-        else:
-            ports.check_unserved(endpoint.port)
-            is_local = endpoint.interface == "lo"
-            listener.socket.bind(f"tcp://{'127.0.0.1' if is_local else '*'}:{endpoint.port}")
-            if not is_local:
-                ports.confine(endpoint.port, endpoint.interface)
-    except BaseException:
-        listener.close()
-        raise
-    return listener

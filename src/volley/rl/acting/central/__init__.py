@@ -1,0 +1,4 @@
+"""Central inference: actors only step environments, and another process chooses their actions.
+
+Nothing here imports TensorFlow.
+"""

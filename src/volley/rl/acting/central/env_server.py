@@ -1,0 +1,128 @@
+"""An actor's loop under central inference. It steps one group's slots while another's wait."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tree
+import zmq
+
+from volley.envs import statistics
+from volley.envs.base import BatchedEnv, EnvSpec
+from volley.envs.step import TimeStep
+from volley.rl.acting.central.exchange import TICK_SECONDS, Answer, Buffers
+from volley.rl.core.monitor import Monitor
+from volley.rl.distributed import sockets
+from volley.rl.distributed.endpoint import Endpoint
+from volley.rl.tables.native import messages
+from volley.rl.tables.native.messages import Header
+from volley.rl.tables.packing import Bytes
+
+_MAX_QUEUED = 16  # hellos, while the group is away
+
+MakeEnvs = Callable[[Sequence[int]], BatchedEnv]  # takes a seed for each slot
+
+
+@dataclasses.dataclass(frozen=True)
+class Share:
+    """The rows from `start` to `stop` of a group's `slots`, which one actor plays."""
+
+    endpoint: Endpoint
+    slots: int
+    start: int
+    stop: int
+
+
+def serve_envs(
+    shares: Sequence[Share],
+    spec: EnvSpec,
+    make_envs: MakeEnvs,
+    index: int,
+    restarts: int,
+    monitor: Monitor,
+) -> None:
+    """Answers requests until `Stopped`."""
+    hello = messages.encode({"hello": index, "restarts": restarts})
+    with contextlib.ExitStack() as stack:
+        poller, servers = zmq.Poller(), {}
+        for share in shares:
+            server = EnvServer(share, spec, make_envs, monitor)
+            servers[server.socket] = stack.enter_context(contextlib.closing(server))
+            poller.register(server.socket, zmq.POLLIN)
+        while True:
+            monitor.heartbeat()
+            for server in servers.values():
+                if time.monotonic() - server.sent_at > TICK_SECONDS:
+                    server.send(hello)
+            for socket, _ in poller.poll(round(1000 * TICK_SECONDS)):
+                servers[socket].answer(*messages.decode(socket.recv()))
+
+
+class EnvServer:
+    def __init__(self, share: Share, spec: EnvSpec, make_envs: MakeEnvs, monitor: Monitor) -> None:
+        self._share, self._spec, self._make_envs, self._monitor = share, spec, make_envs, monitor
+        self._rows = slice(share.start, share.stop)
+        self._envs: BatchedEnv | None = None
+        self._answered_id, self._answer = None, b""
+        self.socket = sockets.connect(share.endpoint, messages.MAX_BYTES, _MAX_QUEUED)
+        self.sent_at = -np.inf
+
+    def send(self, message: bytes) -> None:
+        self.sent_at = time.monotonic()
+        with contextlib.suppress(zmq.Again):  # the next hello makes up for it
+            self.socket.send(message)
+
+    def answer(self, request: Header, parts: Sequence[Bytes]) -> None:
+        if request["kind"] == "ping":
+            return
+        if request["id"] != self._answered_id:
+            is_step = request["kind"] == "step"
+            if not (timestep := self._step(request, parts) if is_step else self._reset(request)):
+                return
+            self._answered_id, self._answer = request["id"], self._encode(request, timestep)
+        self.send(self._answer)
+
+    def close(self) -> None:
+        self.socket.close()
+        self._close_envs()
+
+    def _reset(self, request: Header) -> TimeStep | None:
+        self._buffers = Buffers(self._spec, self._share.slots)
+        if request["memory"]:
+            try:
+                self._buffers.share(request["memory"])
+            except (FileNotFoundError, ProcessLookupError):  # its owner has died since
+                return None
+        with self._monitor.grace_period():
+            self._close_envs()
+            self._envs = self._make_envs(request["seeds"])
+            self._envs.load_statistics(statistics.from_json(request["statistics"]), freezes=False)
+            return self._envs.reset()
+
+    def _step(self, request: Header, parts: Sequence[Bytes]) -> TimeStep:
+        assert self._envs
+        actions = self._buffers.actions
+        if parts:
+            actions.unpack(self._rows, parts)
+        if "statistics" in request:
+            self._envs.load_statistics(statistics.from_json(request["statistics"]), freezes=False)
+        own = [array[self._rows].copy() for array in actions.arrays]
+        return self._envs.step(tree.unflatten_as(actions.spec, own))
+
+    def _encode(self, request: Header, timestep: TimeStep) -> bytes:
+        assert self._envs
+        step, answers = timestep.step, self._buffers.answers
+        if self._spec.is_frame_stack:
+            step = step._replace(observation=step.observation[:, -1])
+        taken = self._envs.take_statistics() if request.get("takes_statistics") else ()
+        answer = Answer(step, timestep.episode_return, timestep.episode_steps, taken)
+        answers.write(self._rows, tree.flatten(answer))
+        header = {"id": request["id"], "episode_info": list(dict(timestep.episode_info).items())}
+        return messages.encode(header, () if self._buffers.is_shared else answers.pack(self._rows))
+
+    def _close_envs(self) -> None:
+        envs, self._envs = self._envs, None
+        if envs:
+            envs.close()
