@@ -4,7 +4,6 @@ import dataclasses
 from typing import NamedTuple
 
 import tensorflow as tf
-import tree
 
 from volley.agents.base import action_spaces
 from volley.agents.base.configs import Hyperparameters, ReplayConfig
@@ -14,7 +13,7 @@ from volley.envs.specs import Nest
 from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Compute, UpdateContext
-from volley.rl.core.batch import Batch
+from volley.rl.core.batch import Batch, first_row
 from volley.rl.distributed.replicas import mean_share
 from volley.rl.networks import layers
 from volley.rl.networks.base import Network
@@ -103,7 +102,7 @@ class Bc(NetworkAgent):
         return actions.from_choice(self.spec.action, choice), (), state
 
     def loss(self, minibatch: Batch, context: UpdateContext) -> Loss:
-        start = tree.map_structure(lambda rows: rows[0], minibatch.steps)
+        start = first_row(minibatch.steps)
         policy, features, _ = self.network(start.observation, start.is_first, ())
         policy = with_mask(policy, start.action_mask)
         if isinstance(policy, Categorical):

@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 import tensorflow as tf
-import tree
 
 from volley.agents.base.configs import Hyperparameters, ReplayConfig
 from volley.agents.base.network_agent import Loss, NetworkAgent
@@ -25,7 +24,7 @@ from volley.envs.specs import Nest
 from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Compute, UpdateContext
-from volley.rl.core.batch import Batch, Leap, leap
+from volley.rl.core.batch import Batch, Leap, first_row, leap
 from volley.rl.distributed import replicas
 from volley.rl.losses import value
 from volley.rl.networks.targets import TargetNetwork
@@ -152,7 +151,7 @@ class Dqn(NetworkAgent):
     def loss(self, minibatch: Batch, context: UpdateContext) -> Loss:
         steps = minibatch.steps
         n_step = leap(steps, self.config.discount)
-        start = tree.map_structure(lambda rows: rows[0], steps)
+        start = first_row(steps)
         inputs_t = n_step.landing(steps.observation), n_step.landing(steps.is_first), ()
         seeds = tf.random.experimental.stateless_split(context.seed, 3)
         online_tm1 = self.network(start.observation, start.is_first, (), seeds[0])

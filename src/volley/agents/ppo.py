@@ -16,6 +16,7 @@ from volley.envs.step import Step
 from volley.rl.core.agent import ActContext, UpdateContext
 from volley.rl.core.batch import Batch, transitions, without_last_row
 from volley.rl.core.experience import Unrolls
+from volley.rl.core.frame_stacks import select
 from volley.rl.core.graphs import compiled
 from volley.rl.distributed.replicas import mean_share, standardize
 from volley.rl.losses.returns import accumulate_backwards, generalized_advantages
@@ -196,7 +197,7 @@ def motion_target(steps: Step, decay: float) -> tf.Tensor:
     a later episode. The [T, B, cells] shares sum to 1, or to 0 where nothing is going to change.
     """
     goes_on = tf.cast(~steps.is_last[:-1], tf.float32)[..., None]
-    changes = _changed_cells(steps.observation[:, :, -1]) * goes_on
+    changes = _changed_cells(select(steps.observation, lambda stacks: stacks[:, :, -1])) * goes_on
     coming = accumulate_backwards(changes, tf.broadcast_to(decay * goes_on, changes.shape))
     # The floor keeps a sum that has decayed to nearly nothing from overflowing the shares.
     return coming / tf.maximum(tf.reduce_sum(coming, -1, keepdims=True), 1e-20)

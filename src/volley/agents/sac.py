@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import tensorflow as tf
-import tree
 
 from volley.agents.base import action_spaces
 from volley.agents.base.configs import Hyperparameters, ReplayConfig, ValueConfig
@@ -18,7 +17,7 @@ from volley.envs.specs import Nest
 from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Compute, UpdateContext
-from volley.rl.core.batch import Batch, leap
+from volley.rl.core.batch import Batch, first_row, leap
 from volley.rl.distributed.replicas import mean_share
 from volley.rl.networks import layers
 from volley.rl.networks.base import Network
@@ -160,7 +159,7 @@ class Sac(NetworkAgent):
         if not self.config.tune_temperature:  # the user has chosen it for these very rewards
             temperature /= self.reward_unit
         seeds = tf.random.experimental.stateless_split(context.seed, 2)
-        start = tree.map_structure(lambda rows: rows[0], minibatch.steps)
+        start = first_row(minibatch.steps)
 
         n_step = leap(minibatch.steps, self.config.discount)
         observation_t = n_step.landing(minibatch.steps.observation)

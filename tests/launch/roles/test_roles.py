@@ -13,8 +13,8 @@ from volley.launch.roles import actor, learner, role
 from volley.launch.roles.channel import Channel
 from volley.launch.roles.role import Role
 from volley.launch.supervisor import starting
-from volley.launch.system.cores import Placement
 from volley.launch.supervisor.supervised_worker import SupervisedWorker
+from volley.launch.system.cores import Placement
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,9 @@ def test_a_role_gets_the_time_to_compile_that_its_own_host_needs(
     config = configure("CartPole-v1", launcher__compile_seconds=10, **{key: device})
     monkeypatch.setattr(actor, "act", lambda *_: None)
     monkeypatch.setattr(learner, "learn", lambda *_: None)
-    supervised = SupervisedWorker(Role(kind, 1), starting.start_inline, tmp_path / "log", max_restarts=0)
+    supervised = SupervisedWorker(
+        Role(kind, 1), starting.start_inline, tmp_path / "log", max_restarts=0
+    )
 
     monkeypatch.setattr(starting, "has_nvidia_driver", lambda: has_gpu)
     supervised.start(types.SimpleNamespace(config=config, placement=Placement(2, 1, 1)))

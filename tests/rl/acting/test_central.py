@@ -98,7 +98,9 @@ def test_they_play_just_as_the_same_environments_do_in_one_process(name, setting
             if steps and steps % ROUND_STEPS == 0:
                 assert_same(group.envs.take_statistics(), taken := own.take_statistics())
                 for envs in (group.envs, own):
-                    envs.load_statistics(tuple(map(Moments.plus, own.spec.statistics, taken)), False)
+                    envs.load_statistics(
+                        tuple(map(Moments.plus, own.spec.statistics, taken)), False
+                    )
 
 
 def test_a_replaced_actor_loses_only_its_own_games_which_count_as_none():

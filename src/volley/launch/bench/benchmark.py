@@ -5,20 +5,18 @@ import json
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from volley.common import files, plugins, run_files
+from volley.common import plugins
 from volley.common.errors import InputError
 from volley.envs.config import AtariConfig
-from volley.launch.bench import stage_rates, usage
+from volley.launch.bench import stage_rates
+from volley.launch.bench.timed_run import timed_run
 from volley.launch.config.resolve import Layer, resolve
 from volley.launch.config.run_config import RunConfig
 from volley.launch.preflight import run_checks
-from volley.launch.rundir.run_directory import config_document
 from volley.launch.system import cores, forking
 from volley.rl.core.experience import Unrolls
 
@@ -41,7 +39,7 @@ def bench(layers: Sequence[Layer], seconds: float, as_json: bool) -> None:
     experience = config.agent.experience
     batch_frames = 4 * experience.batch_unrolls * experience.length_steps
     frames = max(int(_limit(before, work) * seconds), 4 * batch_frames)
-    run = _train(dataclasses.replace(config, frames=frames))
+    run = timed_run(dataclasses.replace(config, frames=frames))
     # On both sides of the run, since a shared machine's speed drifts.
     after = measure_stages()
     rates = {name: statistics.harmonic_mean([before[name], after[name]]) for name in before}
@@ -103,34 +101,6 @@ def _check_comparable(config: RunConfig) -> None:
     for key, value in standard.items():
         if config.flat().get(key, value) != value:
             raise InputError(f"volley bench knows the limit only for {key}={value}")
-
-
-def _train(config: RunConfig) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        files.write_json(folder / "bench.json", config_document(dataclasses.asdict(config)))
-        command = [sys.executable, "-m", "volley", "train", "--config=bench.json", "--run_dir=run"]
-        used = usage.run(command, folder)
-        summary = json.loads((folder / "run" / run_files.SUMMARY).read_text())
-        lines = (folder / "run" / run_files.METRICS).read_text().splitlines()
-    metrics = [json.loads(line) for line in lines]
-    steady = metrics[1:] or metrics
-    names = sorted({name for line in steady for name in line if name.startswith("time_share/")})
-    shares = {
-        name.removeprefix("time_share/"): statistics.fmean(m[name] for m in steady if name in m)
-        for name in names
-    }
-    rate = summary["frames_per_second"]
-    start_up_seconds = max(line.get("start_up_seconds", 0) for line in metrics)
-    busy_cores = used.busy_cores(start_up_seconds, summary["wall_seconds"])
-    return {
-        "frames_per_second": rate,
-        "busy_cores": busy_cores,
-        "core_seconds_per_frame": busy_cores / rate,
-        "time_shares": shares,
-        "start_up_seconds": start_up_seconds,
-        "peak_resident_bytes": used.peak_resident_bytes,
-    }
 
 
 def _import_seconds() -> float:

@@ -37,9 +37,7 @@ def measure(game: str, work: Work, precision: PrecisionChoice, seconds: float) -
     cores.keep_to_one()
     runtime.start_tensorflow(threads=1, uses_gpu=False)
     generator = np.random.default_rng(0)
-    envs = AtariVectorEnv(game, _EMULATORS, num_threads=1)
-    envs.reset()
-    actions = len(envs.ale.get_action_set())
+    emulate, actions = _emulators(game)
     infer = tf.function(_model(work.network, actions, acting_precision(precision)), autograph=False)
     model, optimizer = _model(work.network, actions, precision), tf.keras.optimizers.Adam(1e-4)
 
@@ -56,7 +54,7 @@ def measure(game: str, work: Work, precision: PrecisionChoice, seconds: float) -
         for size in (_INFERENCE_BATCH, *[work.minibatch_size] * (1 + work.target_passes))
     )
     stages: dict[str, tuple[int, Callable[[], object]]] = {
-        "emulate": (_EMULATORS, lambda: envs.step(generator.integers(actions, size=_EMULATORS))),
+        "emulate": (_EMULATORS, emulate),
         "infer": (_INFERENCE_BATCH, lambda: infer(few)),
         "train": (work.minibatch_size, lambda: train(*many)),
     }
@@ -66,6 +64,19 @@ def measure(game: str, work: Work, precision: PrecisionChoice, seconds: float) -
         for name, (steps, call) in stages.items():
             rates[name].append(steps * _calls_per_second(call, seconds / _TURNS / len(stages)))
     return {name: float(np.median(each)) for name, each in rates.items()}
+
+
+def emulate_alone(game: str, seconds: float) -> float:
+    """Gives the steps per second of one thread."""
+    return _EMULATORS * _calls_per_second(_emulators(game)[0], seconds)
+
+
+def _emulators(game: str) -> tuple[Callable[[], object], int]:
+    """Gives a function that steps them all at random, and the number of actions."""
+    generator, envs = np.random.default_rng(0), AtariVectorEnv(game, _EMULATORS, num_threads=1)
+    envs.reset()
+    actions = len(envs.ale.get_action_set())
+    return lambda: envs.step(generator.integers(actions, size=_EMULATORS)), actions
 
 
 def _calls_per_second(call: Callable[[], object], seconds: float) -> float:

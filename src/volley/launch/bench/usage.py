@@ -20,6 +20,7 @@ class Reading(NamedTuple):
     seconds: float  # since the command began
     core_seconds: float
     resident_bytes: int
+    actor_private_bytes: int = 0  # what the first actor shares with no other process
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,9 +31,13 @@ class Usage:
     def peak_resident_bytes(self) -> int:
         return max(reading.resident_bytes for reading in self.readings)
 
+    @property
+    def actor_private_bytes(self) -> int:
+        return max(reading.actor_private_bytes for reading in self.readings)
+
     def busy_cores(self, from_seconds: float, to_seconds: float) -> float:
         """Gives the mean number of cores at work between two moments."""
-        seconds, core_seconds, _ = zip(*self.readings, strict=True)
+        seconds, core_seconds, *_ = zip(*self.readings, strict=True)
         # A reading misses a process that ends while it is taken.
         spent = np.maximum.accumulate(core_seconds)
         before, after = np.interp([from_seconds, to_seconds], seconds, spent)
@@ -59,9 +64,12 @@ def run(command: Sequence[str], folder: Path) -> Usage:
 
 def _read(pid: int, seconds: float) -> Reading:
     root, core_seconds, resident_bytes = psutil.Process(pid), 0.0, 0
+    private_bytes = 0
     for process in [root, *root.children(recursive=True)]:
         with contextlib.suppress(psutil.Error):
             times = process.cpu_times()
             core_seconds += times.user + times.system + times.children_user + times.children_system
             resident_bytes += process.memory_info().rss
-    return Reading(seconds, core_seconds, resident_bytes)
+            if process.name() == "volley actor 0":
+                private_bytes = process.memory_full_info().uss
+    return Reading(seconds, core_seconds, resident_bytes, private_bytes)

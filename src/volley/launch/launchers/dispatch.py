@@ -6,6 +6,7 @@ import secrets
 
 from volley.common import extras, plugins
 from volley.common.errors import InputError
+from volley.common.linux import has_nvidia_driver
 from volley.envs.factory import probe_spec
 from volley.launch.config.cluster import Cluster
 from volley.launch.config.configure import Setup
@@ -16,7 +17,6 @@ from volley.launch.roles.job import place_here
 from volley.launch.rundir import plugin_copies
 from volley.launch.supervisor.launch_spec import LaunchSpec
 from volley.launch.system import cores, forking, runtime
-from volley.common.linux import has_nvidia_driver
 
 LAUNCHERS = ("ray", "slurm", "ssh", "vertex")
 

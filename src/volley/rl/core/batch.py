@@ -7,6 +7,7 @@ import tree
 
 from volley.envs.specs import Nest
 from volley.envs.step import Step
+from volley.rl.core.frame_stacks import select
 
 
 class Batch(NamedTuple):
@@ -19,6 +20,10 @@ def without_last_row(batch: Batch, **extras: tf.Tensor) -> Batch:
     """Drops the row that was only there to bootstrap from, and adds [T, B] extras to the rest."""
     steps = tree.map_structure(lambda rows: rows[:-1], batch.steps)
     return batch._replace(steps=steps._replace(extras=dict(steps.extras) | extras))
+
+
+def first_row(steps: Step) -> Step:
+    return select(steps, lambda rows: rows[0])
 
 
 class Transitions(NamedTuple):
@@ -53,7 +58,7 @@ class Leap(NamedTuple):
     def landing(self, rows: Nest) -> Nest:
         """Picks each window's bootstrap row from [T, B, ...] rows."""
         index = tf.stack([self.row, tf.range(self.row.shape[0])], axis=1)
-        return tree.map_structure(lambda leaf: tf.gather_nd(leaf, index), rows)
+        return select(rows, lambda leaf: tf.gather_nd(leaf, index))
 
 
 def leap(steps: Step, gamma: float) -> Leap:

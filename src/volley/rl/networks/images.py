@@ -1,6 +1,7 @@
 """Image observations: recognising them, and preparing them for a torso."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from volley.common.errors import InputError
 from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, by_path
 from volley.rl.core.agent import Compute, Precision
+from volley.rl.core.frame_stacks import select
 from volley.rl.core.graphs import compiled
 from volley.rl.distributed import replicas
 from volley.rl.networks.torsos import TORSOS, Convolutions, Padding, ResNet, TorsoSpec
@@ -136,14 +138,16 @@ class ImageEncoder(tf.Module):
     def update_mean(self, pixels: tf.Tensor) -> None:
         if not self._centres:
             return
-        stacks = tf.reshape(self._levels(pixels), [-1, self._frames, *self.mean_screen.shape])
+        rows = math.prod(pixels.shape) // (self._frames * math.prod(self.mean_screen.shape))
+
+        def summed_deviation() -> tf.Tensor:
+            newest = select(pixels, lambda x: tf.reshape(x, [rows, self._frames, -1])[:, -1])
+            screens = tf.reshape(self._levels(newest), [rows, *self.mean_screen.shape])
+            return tf.reduce_sum(tf.cast(screens, tf.float32) - self.mean_screen, 0)
+
         is_early = self.screens_seen < _MEAN_SCREENS
-        deviation = tf.cond(
-            is_early,
-            lambda: tf.reduce_sum(tf.cast(stacks[:, -1], tf.float32) - self.mean_screen, 0),
-            lambda: tf.zeros_like(self.mean_screen),
-        )
-        deviation, count = replicas.total((deviation, tf.where(is_early, stacks.shape[0] * 1.0, 0)))
+        deviation = tf.cond(is_early, summed_deviation, lambda: tf.zeros_like(self.mean_screen))
+        deviation, count = replicas.total((deviation, tf.where(is_early, float(rows), 0)))
         self.mean_screen.assign_add(deviation / self.screens_seen.assign_add(count))
 
 

@@ -12,8 +12,9 @@ from volley.envs.specs import ArraySpec
 from volley.envs.step import FLAGS, Step
 from volley.rl.core.agent import Agent, step_spec
 from volley.rl.core.batch import Batch
+from volley.rl.core.frame_stacks import restack
 from volley.rl.tables.table_spec import TableSpec
-from volley.rl.tables.unrolls import lead_rows, packed_spec, restack
+from volley.rl.tables.unrolls import lead_rows, packed_spec
 
 MIN_PRIORITY = 1e-6  # a window of priority 0 would never be sampled again
 
@@ -44,7 +45,7 @@ def unpack_windows(sampled: Batch, spec: EnvSpec) -> Batch:
     flags, lead = fields.pop("flags"), lead_rows(spec)
     if spec.is_frame_stack:
         is_first = flags[..., FLAGS.index("is_first")]
-        fields["observation"] = restack(fields["observation"], is_first, lead)
+        fields["observation"] = restack(sampled.steps["observation"], is_first, lead, time_axis=1)
     fields.update(zip(FLAGS, tf.unstack(flags[lead:], axis=-1), strict=True))
     return sampled._replace(steps=Step(**fields))
 

@@ -16,6 +16,7 @@ from volley.envs.step import BARE_STEP_SPEC, Step, TimeStep
 from volley.rl.core.agent import Agent, step_spec
 from volley.rl.core.batch import Batch
 from volley.rl.core.experience import Windows
+from volley.rl.core.frame_stacks import restack
 from volley.rl.tables.table_spec import TableSpec
 
 _TIMED = ("steps", "episode_return", "episode_steps")
@@ -151,16 +152,3 @@ def take(nest: Nest, index: Any) -> Nest:
 def lead_rows(spec: EnvSpec) -> int:
     """How many screens from before a run of rows its first observation holds."""
     return spec.observation.shape[0] - 1 if spec.is_frame_stack else 0
-
-
-def restack(screens: tf.Tensor, is_first: tf.Tensor, lead: int) -> tf.Tensor:
-    """Turns [lead + T, B] screens and their flags into [T, B] stacks of lead + 1."""
-    length, slots = is_first.shape
-    # Row t's stack is screens t to t + lead, less those of an earlier episode.
-    episode = tf.cumsum(tf.cast(is_first, tf.int32))
-    times = np.arange(length - lead)[:, None] + np.arange(lead + 1)
-    is_same_episode = tf.gather(episode, times) == episode[lead:, None]
-    flat = tf.reshape(screens, [-1, *screens.shape[2:]])
-    index = tf.where(is_same_episode, times[..., None] * slots + np.arange(slots), flat.shape[0])
-    with_blank = tf.concat([flat, tf.zeros_like(flat[:1])], axis=0)
-    return tf.gather(with_blank, tf.transpose(index, [0, 2, 1]))

@@ -1,0 +1,41 @@
+"""Builds frame stacks from single screens on the device, and only those that are used."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from volley.envs.specs import Nest
+
+_NAME = "frame_stacks"
+
+
+def restack(screens: tf.Tensor, is_first: tf.Tensor, lead: int, time_axis: int = 0) -> tf.Tensor:
+    """Turns screens and their [lead + T, B] flags into [T, B] stacks of lead + 1."""
+    length, slots = is_first.shape
+    # Row t's stack is screens t to t + lead, less those of an earlier episode.
+    episode = tf.cumsum(tf.cast(is_first, tf.int32))
+    times = np.arange(length - lead)[:, None] + np.arange(lead + 1)
+    is_same_episode = tf.gather(episode, times) == episode[lead:, None]
+    flat = tf.reshape(screens, [-1, *screens.shape[2:]])
+    places = np.arange(length * slots).reshape(screens.shape[:2]).swapaxes(0, time_axis)
+    index = tf.where(is_same_episode, places[times], flat.shape[0])
+    with_blank = tf.concat([flat, tf.zeros_like(flat[:1])], axis=0)
+    return tf.gather(with_blank, tf.transpose(index, [0, 2, 1]), name=_NAME)
+
+
+def select(rows: Nest, pick: Callable[[tf.Tensor], tf.Tensor]) -> Nest:
+    """Applies `pick`, which selects whole screens or rows, to every leaf.
+
+    For stacks from `restack` it picks among the indices of their screens. A graph that uses them in
+    no other way then never builds the rest: 28 of 36 screens in a window of DQN's.
+    """
+
+    def of_leaf(leaf: tf.Tensor) -> tf.Tensor:
+        if tf.is_symbolic_tensor(leaf) and leaf.op.name.rpartition("/")[2].startswith(_NAME):
+            screens, index, _ = leaf.op.inputs
+            return tf.gather(screens, pick(index), name=_NAME)
+        return pick(leaf)
+
+    return tree.map_structure(of_leaf, rows)
