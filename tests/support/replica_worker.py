@@ -55,7 +55,7 @@ def train(settings, batch, strategy):
         agent = make_agent(configure(**settings), settings.get("learner__precision", "float32"))
     priorities = []
     trainer = make_trainer(agent, strategy, 1, Monitor(), lambda _, new: priorities.extend(new))
-    (updates,) = trainer.train(batch, trainer.to_devices(batch), 0.5)
+    (updates,) = [read() for read in trainer.train(batch, trainer.to_devices(batch), 0.5)]
     copies = {
         name: strategy.tf_strategy.experimental_local_results(variable)[-1]
         for name, variable in (agent.policy | agent.state).items()

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from tests.support.runs import sets, wait_for
@@ -50,6 +52,21 @@ def test_a_run_learns_survives_a_crash_and_never_outlives_its_launcher(site, clu
     assert "Resuming from the checkpoint" in site.finish(launcher)
     assert "Joined the run" in (run.path / "logs/ssh-actor-1.log").read_text()
     wait_for(lambda: not any(host.processes("--launch_spec") for host in site.hosts))
+
+
+def test_central_inference_outlives_a_host_and_keeps_tensorflow_off_the_others(site, cluster):
+    run = site.run
+    command = "train", "--launcher=ssh", cluster(), *site.training("impala")
+    launcher = site.start(site.head, *command, *sets(actors__inference="central"))
+    site.await_learning()
+    maps = [Path(f"/proc/{pid}/maps").read_text() for pid in site.left.processes("volley")]
+    assert len(maps) >= 2 and not any("tensorflow" in each for each in maps)
+
+    site.right.crash()
+    run.await_progress()
+    site.await_games_of(0, 1)
+    assert [role["restarts"] for role in run.json("roles.json")] == [0, 0, 0, 1]
+    site.finish(launcher)
 
 
 def test_a_host_that_does_not_answer_is_named_before_anything_starts(site, cluster):

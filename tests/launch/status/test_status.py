@@ -168,6 +168,18 @@ def test_the_bottleneck_is_the_side_that_waits_less(learner, actor, lag, expecte
     assert f"{found.role} {found.setting}" == expected
 
 
+@pytest.mark.parametrize(
+    ("inference_share", "expected"),
+    [(0.7, "inference actors.inference_workers"), (0.2, "actor actors.count")],
+)
+def test_central_inference_is_the_bottleneck_unless_it_mostly_waits_for_actors(
+    inference_share, expected
+):
+    groups = {"waiting": 0.0, "inference": inference_share, "environment": 1 - inference_share}
+    found = bottleneck.find({"learner": {"waiting": 0.7}, "inference": groups}, {})
+    assert f"{found.role} {found.setting}" == expected
+
+
 def test_a_sweep_shows_its_missing_runs_without_tensorflow(volley):
     planned = [sweep_folder.plan("../a b", "ALE/x.py:make", seed) for seed in (1, 2)]
     assert planned[0].path == "-.-a-b/make/seed-1"

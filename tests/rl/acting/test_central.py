@@ -9,15 +9,19 @@ import pytest
 import tree
 
 from tests.support import ordinary_tasks
-from tests.support.agents import assert_same, configure
+from tests.support.agents import assert_same, configure, make_agent
 from tests.support.runs import wait_for
 from tests.support.tables import free_endpoint
+from volley.agents import AGENTS
+from volley.envs import specs
 from volley.envs.factory import make_envs, probe_spec
 from volley.envs.games import random_play
 from volley.envs.statistics import Moments
 from volley.launch.system.cores import Placement
 from volley.rl.acting.central.env_server import Share, serve_envs
 from volley.rl.acting.central.remote_envs import RemoteEnvs
+from volley.rl.acting.rollout_worker import RolloutWorker
+from volley.rl.core.agent import step_spec
 from volley.rl.core.monitor import Monitor, Stopped
 
 ROWS = {0: slice(0, 1), 1: slice(1, 3)}
@@ -158,3 +162,19 @@ def test_groups_cover_each_slot_once_and_do_not_depend_on_the_actors(slots, work
             played = tree.flatten([list(group.slots[own]) for group, own in rows])
             assert sorted(played) == list(placement.slots_of(actor, slots))
     assert len(layouts) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", AGENTS)
+def test_xla_compiles_every_agents_act_once(name):
+    config = configure("NestedAim" if name == "sac" else "Nested", agent=name)
+    agent = make_agent(config)
+    with contextlib.closing(make_envs(config.env, range(2))) as envs:
+        worker = RolloutWorker(agent, envs, range(2), 0, Monitor(), xla=True)
+        steps = [worker.step().step]
+        graph = worker._policy._graph
+        worker.on_new_weights(frames=10**6)
+        steps += [worker.step().step for _ in range(3)]
+    assert worker._policy._graph is graph and graph.function_def.attr["_XlaMustCompile"].b
+    for step in steps:
+        specs.check(specs.with_leading(step_spec(agent)[0], 2), step, "a compiled step")

@@ -19,7 +19,7 @@ def train_once(config, batch=None, precision="float32", xla=False):
         agent = make_agent(config, precision)
     batch = batch or play_unrolls(config, agent)
     trainer = make_trainer(agent, Strategy(strategy, xla), 1, Monitor())
-    return agent, [metrics for (metrics,) in trainer.train(batch, trainer.to_devices(batch), 0.5)]
+    return agent, [read()[0] for read in trainer.train(batch, trainer.to_devices(batch), 0.5)]
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def train(agent, batches):
     strategy = Strategy(tf.distribute.OneDeviceStrategy("/CPU:0"))
     priorities = []
     trainer = make_trainer(agent, strategy, 1, Monitor(), lambda _, new: priorities.extend(new))
-    calls = [call for b in batches for call in trainer.train(b, trainer.to_devices(b), 0.5)]
+    calls = [call() for b in batches for call in trainer.train(b, trainer.to_devices(b), 0.5)]
     return [metrics for call in calls for metrics in call], priorities
 
 

@@ -60,13 +60,13 @@ class Chief:
             )
         for hook in [] if self.evaluate_every_frames else self.hooks.overriding("on_evaluation"):
             self.monitor.say(f"Warning: without evaluator.every_frames, {hook} gets no evaluation.")
-        with contextlib.suppress(Stopped):
-            while not self.is_finished:
-                self._learn()
-                with self._stopwatch.timing("records"):
-                    self._log_and_save()
-            self._await_last_evaluation()
-            self.learner.broadcast(Command(counts_tables=True, is_finished=True))
+        try:
+            self._train()
+        except NotFiniteError as error:
+            path = self.storage.save_non_finite_batch(error.batch)
+            raise RunError(
+                f"{error}. The batch is in {path}, and the last good checkpoint stays"
+            ) from error
         if self.storage.counters.frames > self._logged_frames:
             self._log()
 
@@ -83,6 +83,17 @@ class Chief:
             )
         return summary
 
+    def _train(self) -> None:
+        with contextlib.suppress(Stopped):
+            while not self.is_finished:
+                self._learn()
+                with self._stopwatch.timing("records"):
+                    self._log_and_save()
+            self.learner.await_results()
+            self._await_last_evaluation()
+            self.learner.broadcast(Command(counts_tables=True, is_finished=True))
+        self.learner.await_results()
+
     def _learn(self) -> None:
         progress = self._progress
         self.storage.note(self._scheduled_values)
@@ -91,13 +102,7 @@ class Chief:
         with self._stopwatch.timing("waiting"):
             self.learner.await_unrolls()
         with self._stopwatch.timing("training"):
-            try:
-                batch = self.learner.train(progress, self._count_update)
-            except NotFiniteError as error:
-                path = self.storage.save_non_finite_batch(error.batch)
-                raise RunError(
-                    f"{error}. The batch is in {path}, and the last good checkpoint stays"
-                ) from error
+            batch = self.learner.train(progress, self._count_update)
         for ending in self.storage.count_batch(batch):
             self.hooks.call("on_episode_end", ending.game)
         lag_batches = self._version - float(batch.origin.weights_version.mean())
@@ -137,6 +142,7 @@ class Chief:
             self.storage.note(report["time_shares"], prefix=f"time_share/{report['role']}/")
         for evaluation in self.control.take_evaluations() if self.evaluate_every_frames else []:
             if evaluation.version.generation == self.generation:
+                self.learner.await_results()  # since the evaluation may be saved
                 frames, games = evaluation.version.frames, evaluation.games
                 score = statistics.fmean(game.score for game in games)
                 # First, so that no checkpoint holds these games without the hooks' answer to them.
@@ -148,9 +154,11 @@ class Chief:
         self._read_reports()
         # The last line waits for the last evaluation.
         if self._stopwatch.lap_seconds >= self.log_seconds and not self.is_finished:
+            self.learner.await_results()
             self.learner.broadcast(Command(counts_tables=True))
             self._log()
         if self.storage.is_save_due:
+            self.learner.await_results()
             self.storage.save()
             if (buffer := self.learner.replay_buffer) and buffer.is_save_due:
                 self.learner.broadcast(Command(saves_replay=True))

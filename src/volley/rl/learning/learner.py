@@ -13,6 +13,7 @@ from volley.envs.specs import Nest
 from volley.rl.core.monitor import Stopped
 from volley.rl.core.prefetch import Prefetcher
 from volley.rl.distributed.collective import Collective
+from volley.rl.learning.results import Results
 from volley.rl.learning.trainers import Trainer
 from volley.rl.replay.buffer import ReplayBuffer
 from volley.rl.replay.saving import SAVE_ON_STOP_SECONDS
@@ -48,6 +49,7 @@ class Learner:
         self._earned_samples = 0.0
         self._unrolls = Prefetcher(self._fetch_unrolls)
         self._samples: Prefetcher | None = None
+        self._results = Results(in_background=not self.trainer.strategy.is_on_host)
 
     def broadcast(self, command: Command) -> Command:
         """Gives the chief's command, whatever the others pass."""
@@ -101,13 +103,16 @@ class Learner:
                 )
         buffer = self.replay_buffer
         for batch, shares in self._replay(buffer, unrolls) if buffer else [(own, own_shares)]:
-            for updates in self.trainer.train(batch, shares, progress):
-                for metrics in updates:
-                    count_update(metrics)
+            for read_back in self.trainer.train(batch, shares, progress):
+                self._results.add(read_back, count_update)
                 self.collective.poll()  # may raise `Stopped`
         if buffer:
             buffer.save_backlog()
         return unrolls
+
+    def await_results(self) -> None:
+        """Counts the updates whose results were still on their way. May raise `NotFiniteError`."""
+        self._results.count(most_pending=0)
 
     def _fetch_unrolls(self) -> tuple[Unroll, list[Nest]]:
         unrolls = self.queue.take()
@@ -148,6 +153,7 @@ class Learner:
                     self.train(command.progress)
                 if command.saves_replay and self.replay_buffer:
                     self.replay_buffer.save()
+        self.await_results()
         self.save_at_end(command.is_finished)
 
     def save_at_end(self, is_finished: bool) -> None:
@@ -161,5 +167,6 @@ class Learner:
         """Ends the prefetching threads. Call it before the tables' server stops."""
         self.queue.stop()
         self._unrolls.close()
+        self._results.close()
         if self._samples:
             self._samples.close()

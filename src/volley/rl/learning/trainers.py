@@ -27,6 +27,8 @@ from volley.rl.tables.engine import Sample
 from volley.rl.tables.unrolls import Unroll, time_major, unpack, unroll_table
 
 Updates = list[dict[str, float]]  # the metrics of each
+# Reads the results of some updates from the device, checks them, and sets any new priorities.
+ReadBack = Callable[[], Updates]
 SetPriorities = Callable[[np.ndarray, np.ndarray], None]  # takes keys and their priorities
 
 
@@ -70,7 +72,7 @@ class Trainer(abc.ABC):
         """Copies a share to each device. Another thread may do so while this one trains."""
 
     @abc.abstractmethod
-    def train(self, batch: Any, shares: list[Nest], progress: float) -> Iterator[Updates]:
+    def train(self, batch: Any, shares: list[Nest], progress: float) -> Iterator[ReadBack]:
         """Trains on a batch's `shares`, and yields wherever it is safe to stop."""
 
     def advance_schedules(self, progress: float) -> dict[str, float]:
@@ -99,15 +101,18 @@ class UnrollTrainer(Trainer):
         steps, states = self.strategy.split(batch.steps, 1), self.strategy.split(batch.state, 0)
         return list(map(Batch, steps, states))
 
-    def train(self, batch: Unroll, shares: list[Batch], progress: float) -> Iterator[Updates]:
+    def train(self, batch: Unroll, shares: list[Batch], progress: float) -> Iterator[ReadBack]:
         shares = self._prepare(shares)
         for _ in range(self.experience.passes):
             for chosen in self._minibatches(self._generator.permutation):
                 results = self._update(shares, chosen, self._context(progress))
-                metrics = {name: float(value) for name, value in results.items()}
-                check_finite(metrics, batch._replace(episode_info=()))
                 self._refresher.count(1)
-                yield [metrics]
+                yield functools.partial(self._read_back, results, batch)
+
+    def _read_back(self, results: Metrics, batch: Unroll) -> Updates:
+        metrics = {name: float(value) for name, value in results.items()}
+        check_finite(metrics, batch._replace(episode_info=()))
+        return [metrics]
 
     @functools.cached_property
     def _prepare(self) -> Traced:
@@ -164,25 +169,32 @@ class WindowTrainer(Trainer):
         probabilities = np.asarray(batch.probabilities, np.float32)  # a TPU has no float64
         return self.strategy.split((batch.windows, probabilities), 0)
 
-    def train(self, batch: Sample, shares: list[Nest], progress: float) -> Iterator[Updates]:
+    def train(self, batch: Sample, shares: list[Nest], progress: float) -> Iterator[ReadBack]:
         context, count = self._context(progress), self.experience.updates_per_call
-        updates: Updates = []
-        priorities = []
-        while (start := len(updates)) < count:  # a refresh of SOAP's bases cuts a call in two
+        calls, start = [], 0
+        while start < count:  # a refresh of SOAP's bases cuts a call in two
             stop = min(start + self._refresher.updates_left, count)
             results = self._updates(shares, context, np.array([start, stop], np.int32))
+            calls.append((slice(start, stop), results))
+            self._refresher.count(stop - start)
+            start = stop
+        yield functools.partial(self._read_back, calls, batch)
+
+    def _read_back(self, calls: list[tuple[slice, list[Metrics]]], batch: Sample) -> Updates:
+        updates: Updates = []
+        priorities = []
+        for made, results in calls:
             columns = {name: rows.numpy() for name, rows in results[0].items() if name != PRIORITY}
-            for update in range(start, stop):
+            for update in range(made.start, made.stop):
                 updates.append({name: float(rows[update]) for name, rows in columns.items()})
                 check_finite(updates[-1], batch.windows)
             if self._set_priorities and PRIORITY in results[0]:
-                priorities.append([each[PRIORITY].numpy()[start:stop] for each in results])
-            self._refresher.count(stop - start)
+                priorities.append([each[PRIORITY].numpy()[made] for each in results])
         if self._set_priorities and priorities:
             in_order = np.concatenate(priorities, axis=1).ravel()  # by device, update and window
             check_finite({PRIORITY: in_order.sum()}, batch.windows)
             self._set_priorities(np.asarray(batch.keys), in_order)
-        yield updates
+        return updates
 
     @functools.cached_property
     def _updates(self) -> Traced:
