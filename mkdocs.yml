@@ -74,6 +74,7 @@ nav:
   - More machines:
       - docs/clusters.md
       - docs/accelerators.md
+      - docs/inference.md
       - docs/vertex.md
   - Data and policies:
       - docs/data.md
