@@ -16,6 +16,8 @@ _SCREEN_HEIGHT, _SCREEN_WIDTH = 210, 160
 
 
 class AtariEnvs(BatchedEnv):
+    may_use_global_generators = False
+
     def __init__(
         self, config: AtariConfig, seeds: Sequence[int], threads: int, renders: bool
     ) -> None:

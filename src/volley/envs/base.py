@@ -58,6 +58,7 @@ class BatchedEnv(abc.ABC):
     """
 
     spec: EnvSpec  # only a reset shows whether it has an action mask
+    may_use_global_generators = True
 
     def __init__(self, size: int, clips_rewards: bool = False) -> None:
         self.size = size

@@ -170,12 +170,13 @@ def test_the_bottleneck_is_the_side_that_waits_less(learner, actor, lag, expecte
 
 @pytest.mark.parametrize(
     ("inference_share", "expected"),
-    [(0.7, "inference actors.inference_workers"), (0.2, "actor actors.count")],
+    [(0.35, "inference actors.inference_workers"), (0.2, "actor actors.count")],
 )
 def test_central_inference_is_the_bottleneck_unless_it_mostly_waits_for_actors(
     inference_share, expected
 ):
-    groups = {"waiting": 0.0, "inference": inference_share, "environment": 1 - inference_share}
+    groups = {"waiting": 0.0, "writing": 0.25, "inference": inference_share}
+    groups["environment"] = 0.75 - inference_share
     found = bottleneck.find({"learner": {"waiting": 0.7}, "inference": groups}, {})
     assert f"{found.role} {found.setting}" == expected
 

@@ -9,6 +9,8 @@ from tests.support.runs import Run, sets, task, wait_for
 from volley.launch.roles.job import inference_workers
 
 CENTRAL = "--set=actors.inference=central"
+# Both groups' threads make the first use of `tf.keras`.
+KERAS_TORSO = "import tensorflow as tf\ndef torso(_): return tf.keras.layers.Dense(8)"
 
 
 @pytest.mark.parametrize(
@@ -30,12 +32,14 @@ def test_inference_is_central_on_a_gpu_and_for_crowded_actors(settings, has_gpu,
 
 @pytest.mark.slow
 def test_lockstep_ends_on_the_same_weights_whatever_the_actors_and_wherever_inference_runs(volley):
+    (volley.folder / "mine.py").write_text(KERAS_TORSO)
     summaries = []
     for name, *flags in [
         ("process", "--actors=3"),
         ("learner", "--actors=1", *sets(actors__inference_workers=0, launcher="inline")),
     ]:
         recipe = task("Recall"), "--frames=6000", *sets(agent__lstm_units=8)
+        recipe += ("--set=agent.network=mine.py:torso",)
         volley("train", f"--run_dir={name}", CENTRAL, *recipe, *flags)
         summaries.append(Run(volley.folder / name).summary)
     assert summaries[0]["weights_sha256"] == summaries[1]["weights_sha256"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import random
 import threading
 
 import numpy as np
@@ -18,7 +19,7 @@ from volley.envs.factory import make_envs, probe_spec
 from volley.envs.games import random_play
 from volley.envs.statistics import Moments
 from volley.launch.system.cores import Placement
-from volley.rl.acting.central.env_server import Share, serve_envs
+from volley.rl.acting.central.env_server import EnvServer, Share, serve_envs
 from volley.rl.acting.central.remote_envs import RemoteEnvs
 from volley.rl.acting.rollout_worker import RolloutWorker
 from volley.rl.core.agent import step_spec
@@ -121,24 +122,43 @@ def test_a_replaced_actor_loses_only_its_own_games_which_count_as_none():
         assert_same(after.step.observation[1:], group.first_observation([11, 12]))
 
 
-@pytest.mark.parametrize("fault", ["dies", "freezes"])
-def test_the_slots_of_an_actor_that_is_away_give_filler_until_it_is_back(fault):
+def test_the_slots_of_an_actor_that_is_gone_give_filler_until_it_is_back():
     with Group(configure("CartPole-v1").env, patience_seconds=60) as group:
         group.envs.reset()
-        actor = group.actors[0]
-        if fault == "dies":
-            actor.stop()
-        else:
-            group.envs._patience_seconds = 0.5
-            actor.may_run.clear()
-        wait_for(lambda: group.step().step.is_filler[0], 30)
-        group.envs._patience_seconds = 60
-        assert wait_for(lambda: not group.step().step.is_filler[1:].any())
-        actor.may_run.set()
-        if fault == "dies":
-            group.start_actor(0, restarts=1)
+        group.actors[0].stop()
+        assert group.step().step.is_filler.tolist() == [True, False, False]
+        group.start_actor(0, restarts=1)
         wait_for(lambda: not group.step().step.is_filler[0], 30)
         assert group.step().episode_steps[0] == 1
+
+
+def test_an_actor_that_is_busy_keeps_its_games_however_long_it_takes():
+    with Group(configure("CartPole-v1").env, patience_seconds=2) as group:
+        group.envs.reset()
+        wait_for(lambda: not group.step().step.is_filler.any())
+        group.actors[0].may_run.clear()
+        threading.Timer(3, group.actors[0].may_run.set).start()
+        assert not any(group.step().step.is_filler[0] for _ in range(2))
+
+
+def test_global_generators_give_the_same_games_whatever_else_an_actor_plays():
+    env = configure(f"{ordinary_tasks.__file__}:GlobalRandom").env
+    spec, observed = probe_spec(env), []
+    for is_disturbed in (False, True):
+        with free_endpoint("native") as endpoint:
+            server = EnvServer(
+                Share(endpoint, 1, 0, 1), spec, lambda x: make_envs(env, x), Monitor()
+            )
+            server.answer(
+                {"kind": "reset", "id": 0, "seeds": [0], "statistics": [], "memory": None}, ()
+            )
+            for number in range(1, 9):
+                if is_disturbed:
+                    np.random.random(), random.random()
+                server.answer({"kind": "step", "id": number}, ())
+            observed.append(server._answer)
+            server.close()
+    assert observed[0] == observed[1]
 
 
 def test_actors_start_afresh_for_a_group_that_has_been_replaced():

@@ -44,7 +44,10 @@ def bench_overhead(layers: Sequence[Layer], seconds: float, as_json: bool) -> No
         rate = run(configure(agent, free_network.SETTINGS), bare[-1])["frames_per_second"]
         bare.append(_bare_frames_per_second(env.name, seconds / 4))
         shares[agent] = rate / statistics.fmean(bare[-2:])
-    few, many = (run(configure("ppo", {"actors": n}), bare[-1] / 4) for n in _FEW_AND_MANY_ACTORS)
+    few, many = (
+        run(configure("ppo", {"actors": count, "actors.inference": inference}), bare[-1] / 4)
+        for count, inference in zip(_FEW_AND_MANY_ACTORS, ("local", "central"), strict=True)
+    )
     with runtime.native_output_to(Path(os.devnull)):
         free_ppo = configure("ppo", free_network.SETTINGS)
         taken_in = forking.call_in_child(lambda: intake.frames_per_second(free_ppo, seconds))
@@ -73,7 +76,7 @@ def _describe(result: dict[str, Any]) -> str:
             f"Share of that which {agent} keeps with a free network": f"{share:.0%}"
             for agent, share in result["share_of_bare"].items()
         },
-        f"CPU time a frame, {many} actors over {few}": f"{result['many_actors_cost']:.2f}",
+        f"CPU time a frame, {many} central actors over {few} local": f"{result['many_actors_cost']:.2f}",
         f"Private memory of one of the {many}, MB": f"{result['actor_private_bytes'] / 1e6:.0f}",
         "Frames/s that one learner takes in": f"{result['intake_frames_per_second']:,.0f}",
     }

@@ -30,7 +30,9 @@ class CentralActor:
 
     def replace_process(self, restarts: int, channel: Channel) -> None:
         """Runs in place of a fork, which would keep its launcher's TensorFlow."""
-        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # as for any actor
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # for an environment that imports TensorFlow
+        for threads in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):
+            os.environ.setdefault(threads, "1")
         argument = [self.to_json(), restarts]
         new_interpreter.replace_process(f"actor {self.index}", _main, argument, channel)
 
@@ -44,7 +46,7 @@ class CentralActor:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "CentralActor":
         kind = AtariConfig if data["env"]["name"] in GAMES else EnvConfig
-        env = kind(**data["env"] | {"wrappers": tuple(data["env"]["wrappers"])})
+        env = kind(**data["env"])
         shares = [Share(**x | {"endpoint": Endpoint(**x["endpoint"])}) for x in data["shares"]]
         return cls(data["index"], env, EnvSpec.from_json(data["spec"]), shares, data["threads"])
 

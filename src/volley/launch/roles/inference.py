@@ -6,6 +6,7 @@ Each group of slots runs an actor's usual loop in a thread, on environments that
 import contextlib
 import functools
 import math
+import threading
 import time
 from collections.abc import Iterator
 
@@ -24,6 +25,7 @@ from volley.rl.distributed import devices
 from volley.rl.tables.control import ControlServer, WeightsVersion
 
 _HEARTBEAT_SECONDS = 0.1
+_BUILDING = threading.Lock()  # two threads must not make the first use of `tf.keras` at once
 
 
 def infer(job: Job, index: int, restarts: int, channel: Channel) -> None:
@@ -91,7 +93,7 @@ def _play(
         )
 
     with tf.device(device.name):
-        with monitor.grace_period():
+        with monitor.grace_period(), _BUILDING:
             agent = build_agent(config, job.spec, Compute(device.precision), is_blank=True)
             worker = functools.partial(RolloutWorker, xla=device.is_accelerator)
             actor = Actor(

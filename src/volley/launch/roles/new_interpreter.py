@@ -46,7 +46,7 @@ def main(descriptor: int) -> NoReturn:
     channel = Channel(Connection(state["pipe"], readable=False))
     channel.handle_signals()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
-    sys.stdout = sys.stderr
+    sys.stdin, sys.stdout = Path(os.devnull).open(), sys.stderr  # noqa: SIM115
     plugins.import_from(
         {name: plugins.Source(*map(Path, paths)) for name, paths in state["plugins"].items()}
     )

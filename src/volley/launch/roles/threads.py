@@ -20,14 +20,14 @@ class _Thread(threading.Thread, Monitor):
         self._work, self._channel = work, channel
         self.silent_seconds, self.grace_periods = 0.0, 0
         self.is_stopping = False
-        self.failure: Exception | None = None
+        self.failure: BaseException | None = None
 
     def run(self) -> None:
         try:
             self._work(self)
         except Stopped:
             self.is_stopping = True
-        except Exception as error:
+        except BaseException as error:
             self.failure = error
 
     def heartbeat(self) -> None:

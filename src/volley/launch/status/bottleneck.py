@@ -43,7 +43,12 @@ def find(
     own = learner if role == "learner" else actor
     work = {name: share for name, share in own.items() if name != "waiting"}
     activity = max(work, key=work.__getitem__, default="training")
-    if role == "actor" and "inference" in shares and activity != "environment":
+    if (
+        role == "actor"
+        and "inference" in shares
+        and work.pop("environment", 0) < sum(work.values())
+    ):
+        activity = max(work, key=work.__getitem__)
         advice = "raise actors.inference_workers, given the cores or a GPU"
         return Bottleneck("inference", activity, "actors.inference_workers", advice)
     if activity in _REMEDIES:

@@ -8,7 +8,7 @@ import tree
 
 from volley.envs.specs import Nest
 
-_NAME = "frame_stacks"
+_NAME = "volley_frame_stacks"
 
 
 def restack(screens: tf.Tensor, is_first: tf.Tensor, lead: int, time_axis: int = 0) -> tf.Tensor:
@@ -33,7 +33,8 @@ def select(rows: Nest, pick: Callable[[tf.Tensor], tf.Tensor]) -> Nest:
     """
 
     def of_leaf(leaf: tf.Tensor) -> tf.Tensor:
-        if tf.is_symbolic_tensor(leaf) and leaf.op.name.rpartition("/")[2].startswith(_NAME):
+        is_gather = tf.is_symbolic_tensor(leaf) and leaf.op.type == "GatherV2"
+        if is_gather and leaf.op.name.rpartition("/")[2].startswith(_NAME):
             screens, index, _ = leaf.op.inputs
             return tf.gather(screens, pick(index), name=_NAME)
         return pick(leaf)

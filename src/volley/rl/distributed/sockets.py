@@ -6,6 +6,7 @@ socket needs none of this, because it lies in a private folder.
 """
 
 import hmac
+import math
 import uuid
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from volley.rl.distributed.endpoint import Endpoint
 
 RETRY_MS = 20
 
+_HEARTBEAT_MS = 1000
+_LONGEST_TIMEOUT_SECONDS = 2**31 // 1000
 _CURVE_OVERHEAD_BYTES = 33  # of each message
 
 
@@ -51,8 +54,12 @@ class Listener:
         self._context.term()
 
 
-def listen(endpoint: Endpoint, max_bytes: int) -> Listener:
+def listen(endpoint: Endpoint, max_bytes: int, silence_seconds: float = math.inf) -> Listener:
+    """It drops a client whose process or host has been silent for `silence_seconds`."""
     listener = Listener(endpoint.tcp_key, max_bytes)
+    if silence_seconds < _LONGEST_TIMEOUT_SECONDS:
+        listener.socket.set(zmq.HEARTBEAT_IVL, _HEARTBEAT_MS)
+        listener.socket.set(zmq.HEARTBEAT_TIMEOUT, round(1000 * silence_seconds))
     # A client that connects anew replaces its old connection.
     listener.socket.set(zmq.ROUTER_HANDOVER, 1)
     try:

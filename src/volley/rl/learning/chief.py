@@ -1,6 +1,5 @@
 """The chief learner's loop: take a batch, train on it, publish the weights, log and save."""
 
-import contextlib
 import dataclasses
 import statistics
 import time
@@ -84,7 +83,7 @@ class Chief:
         return summary
 
     def _train(self) -> None:
-        with contextlib.suppress(Stopped):
+        try:
             while not self.is_finished:
                 self._learn()
                 with self._stopwatch.timing("records"):
@@ -92,7 +91,11 @@ class Chief:
             self.learner.await_results()
             self._await_last_evaluation()
             self.learner.broadcast(Command(counts_tables=True, is_finished=True))
-        self.learner.await_results()
+        except Stopped:
+            self.learner.await_results()
+        except RunError:
+            self.learner.await_results()  # weights that are not finite may be why inference failed
+            raise
 
     def _learn(self) -> None:
         progress = self._progress

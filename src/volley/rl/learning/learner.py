@@ -80,6 +80,7 @@ class Learner:
         """Waits until every learner has its part of the next batch."""
         full_since = None
         while not self.collective.poll(self._unrolls.is_ready()).all():
+            self._results.count()
             is_full = self._unrolls.is_ready(0) and self.queue.is_full
             full_since = (full_since or time.monotonic()) if is_full else None
             # Actors that die in mid-round leave the shards uneven. Dropping a batch frees the

@@ -24,12 +24,12 @@ class Results:
     def add(self, read_back: ReadBack, count_update: CountUpdate) -> None:
         if self._thread:
             self._pending.append((self._thread.submit(read_back), count_update))
-            self.count(_MAX_PENDING)
+            self.count()
         else:
             for metrics in read_back():
                 count_update(metrics)
 
-    def count(self, most_pending: int) -> None:
+    def count(self, most_pending: int = _MAX_PENDING) -> None:
         """Counts those that have come, and waits until no more than so many are left."""
         while self._pending and (len(self._pending) > most_pending or self._pending[0][0].done()):
             future, count_update = self._pending.popleft()

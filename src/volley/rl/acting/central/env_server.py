@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tree
@@ -66,6 +68,7 @@ class EnvServer:
         self._rows = slice(share.start, share.stop)
         self._envs: BatchedEnv | None = None
         self._answered_id, self._answer = None, b""
+        self._generators: tuple[Any, Any] | None = None
         self.socket = sockets.connect(share.endpoint, messages.MAX_BYTES, _MAX_QUEUED)
         self.sent_at = -np.inf
 
@@ -79,7 +82,9 @@ class EnvServer:
             return
         if request["id"] != self._answered_id:
             is_step = request["kind"] == "step"
-            if not (timestep := self._step(request, parts) if is_step else self._reset(request)):
+            with self._own_global_generators():
+                timestep = self._step(request, parts) if is_step else self._reset(request)
+            if not timestep:
                 return
             self._answered_id, self._answer = request["id"], self._encode(request, timestep)
         self.send(self._answer)
@@ -88,12 +93,22 @@ class EnvServer:
         self.socket.close()
         self._close_envs()
 
+    @contextlib.contextmanager
+    def _own_global_generators(self) -> Iterator[None]:
+        """Groups take turns by chance, and an environment may draw from `np.random` or `random`."""
+        if self._generators:
+            np.random.set_state(self._generators[0])
+            random.setstate(self._generators[1])
+        yield
+        if self._envs and self._envs.may_use_global_generators:
+            self._generators = np.random.get_state(), random.getstate()
+
     def _reset(self, request: Header) -> TimeStep | None:
         self._buffers = Buffers(self._spec, self._share.slots)
         if request["memory"]:
             try:
                 self._buffers.share(request["memory"])
-            except (FileNotFoundError, ProcessLookupError):  # its owner has died since
+            except (FileNotFoundError, PermissionError, ProcessLookupError):  # its owner has died
                 return None
         with self._monitor.grace_period():
             self._close_envs()

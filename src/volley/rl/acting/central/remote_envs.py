@@ -40,7 +40,8 @@ class _Actor:
     resets: int = 0
     request_id: str | None = None  # until it is answered
     request: bytes = b""
-    is_resetting: bool = False
+    is_resetting: bool = True
+    sent_at: float = 0.0
     answer: Header | None = None
     is_away: bool = False  # nobody waits for it
 
@@ -63,7 +64,11 @@ class RemoteEnvs(BatchedEnv):
         round_steps: int,
         patience_seconds: float,
     ) -> None:
-        """It waits at most `patience_seconds` for an actor while another one is there."""
+        """Unless `patience_seconds` is infinite, it goes on without an actor that is gone.
+
+        So it does for one whose host is silent, or that has yet to start, for that long. A slow
+        step is left to the supervisor, which ends an actor that hangs.
+        """
         super().__init__(max(rows.stop for rows in rows_by_actor.values()))
         self.spec, self._seeds, self._monitor = spec, seeds, monitor
         self._round_steps, self._patience_seconds = round_steps, patience_seconds
@@ -81,7 +86,7 @@ class RemoteEnvs(BatchedEnv):
                 stack.callback(os.close, descriptor)
                 self._memory = linux.path_of_descriptor(descriptor)
                 self._buffers.share(self._memory)
-            listener = sockets.listen(endpoint, messages.MAX_BYTES)
+            listener = sockets.listen(endpoint, messages.MAX_BYTES, patience_seconds)
             stack.callback(listener.close)
             self._socket = listener.socket
             self._socket.set(zmq.ROUTER_MANDATORY, 1)  # which shows that an actor is gone
@@ -143,8 +148,8 @@ class RemoteEnvs(BatchedEnv):
 
     def _greet(self, actor: _Actor, address: bytes, restarts: int) -> None:
         if address == actor.address:
-            if actor.request_id:
-                self._send(actor, actor.request)
+            if actor.request_id and time.monotonic() - actor.sent_at > TICK_SECONDS:
+                self._send_request(actor)
         elif restarts > actor.restarts:
             self._by_address.pop(actor.address, None)
             self._by_address[address], actor.address, actor.restarts = actor, address, restarts
@@ -155,10 +160,10 @@ class RemoteEnvs(BatchedEnv):
     def _check_awaited(self, waited_seconds: float) -> None:
         for actor in list(self._awaited) if self._patience_seconds < math.inf else ():
             is_gone = actor.address and not self._send(actor, messages.encode({"kind": "ping"}))
-            if is_gone or waited_seconds > self._patience_seconds:
+            if is_gone or (actor.is_resetting and waited_seconds > self._patience_seconds):
                 self._awaited.remove(actor)
                 actor.is_away = True
-                if actor.address and not actor.is_resetting:
+                if not actor.is_resetting:
                     self._reset(actor)
 
     def _reset(self, actor: _Actor) -> None:
@@ -179,6 +184,10 @@ class RemoteEnvs(BatchedEnv):
         actor.request_id, actor.answer = next(self._ids), None
         actor.is_resetting = request["kind"] == "reset"
         actor.request = messages.encode(request | {"id": actor.request_id}, parts)
+        self._send_request(actor)
+
+    def _send_request(self, actor: _Actor) -> None:
+        actor.sent_at = time.monotonic()
         self._send(actor, actor.request)
 
     def _send(self, actor: _Actor, message: bytes) -> bool:
