@@ -22,6 +22,7 @@ def test_the_limit_follows_from_the_stages(volley):
 def test_work_with_no_known_limit_is_refused(volley):
     assert "only for env.grey=True" in volley("bench", *sets(env__grey=False), status=2).stderr
     assert "read a dataset" in volley("bench", "--agent=bc", status=2).stderr
+    assert "only an Atari game" in volley("bench", "--overhead", "--agent=dqn", status=2).stderr
 
 
 @pytest.mark.slow

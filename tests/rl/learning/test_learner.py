@@ -5,17 +5,19 @@ import os
 import shutil
 import subprocess
 import sys
-import types
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.support.agents import configure, make_agent
 from tests.support.tables import ENGINES, serving
 from volley.envs import specs
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.collective import Collective
+from volley.rl.distributed.strategy import Strategy
 from volley.rl.learning import learner
+from volley.rl.learning.trainers import make_trainer
 from volley.rl.tables import engines
 from volley.rl.tables.unroll_queue import UnrollQueue
 from volley.rl.tables.unrolls import unroll_table
@@ -38,7 +40,9 @@ def test_a_full_shard_makes_room_for_an_actor_that_must_feed_another(monkeypatch
             def poll(self, is_ready):
                 return np.array([[is_ready], [flushed.done()]])
 
-        trainer = types.SimpleNamespace(to_devices=lambda unrolls: [])
+        trainer = make_trainer(
+            agent, Strategy(tf.distribute.OneDeviceStrategy("CPU")), 0, Monitor()
+        )
         unrolls = UnrollQueue(server, queue, agent.config.experience, generation=0)
         ours = learner.Learner(trainer, unrolls, None, BesideADryShard(Monitor()))
         ours.await_unrolls()
@@ -55,6 +59,8 @@ from tests.support.runs import wait_for
 from volley.envs.specs import ArraySpec
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.endpoint import Endpoint
+from volley.rl.distributed.strategy import Strategy
+from volley.rl.learning.trainers import make_trainer
 from volley.rl.tables import engines, table_spec
 
 table = table_spec.TableSpec("t", ArraySpec((), np.int64), 10**6, "newest")

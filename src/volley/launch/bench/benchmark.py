@@ -82,6 +82,8 @@ def _check_comparable(config: RunConfig) -> None:
     """The stages are measured on standard Atari screens, a feed-forward network and the CPU."""
     if not isinstance(config.env, AtariConfig):
         raise InputError(f"volley bench needs an Atari game, not {config.env.name}")
+    if config.env.kwargs or config.env.wrappers:
+        raise InputError("volley bench knows no limit for a game with env.kwargs or env.wrappers")
     if config.agent.needs_dataset or config.dataset.path:
         raise InputError("volley bench times agents that play, and none that read a dataset")
     for key in ("agent.name", "agent.network"):

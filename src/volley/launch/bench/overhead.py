@@ -69,14 +69,14 @@ def _bare_frames_per_second(game: str, seconds: float) -> float:
 
 
 def _describe(result: dict[str, Any]) -> str:
-    few, many = _FEW_AND_MANY_ACTORS
+    (few, many), cost = _FEW_AND_MANY_ACTORS, result["many_actors_cost"]
     rows = {
         "The bare emulator on all cores, frames/s": f"{result['bare_frames_per_second']:,.0f}",
         **{
             f"Share of that which {agent} keeps with a free network": f"{share:.0%}"
             for agent, share in result["share_of_bare"].items()
         },
-        f"CPU time a frame, {many} central actors over {few} local": f"{result['many_actors_cost']:.2f}",
+        f"CPU time a frame, {many} central actors over {few} local": f"{cost:.2f}",
         f"Private memory of one of the {many}, MB": f"{result['actor_private_bytes'] / 1e6:.0f}",
         "Frames/s that one learner takes in": f"{result['intake_frames_per_second']:,.0f}",
     }

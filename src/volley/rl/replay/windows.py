@@ -41,11 +41,12 @@ def window_table(agent: Agent, shards: int = 1) -> TableSpec:
 
 def unpack_windows(sampled: Batch, spec: EnvSpec) -> Batch:
     """Makes [B, T, ...] windows time-major, and rebuilds their frame stacks."""
-    fields = tree.map_structure(_time_major, sampled.steps)
+    stored: Any = sampled.steps
+    fields = tree.map_structure(_time_major, stored)
     flags, lead = fields.pop("flags"), lead_rows(spec)
     if spec.is_frame_stack:
         is_first = flags[..., FLAGS.index("is_first")]
-        fields["observation"] = restack(sampled.steps["observation"], is_first, lead, time_axis=1)
+        fields["observation"] = restack(stored["observation"], is_first, lead, time_axis=1)
     fields.update(zip(FLAGS, tf.unstack(flags[lead:], axis=-1), strict=True))
     return sampled._replace(steps=Step(**fields))
 
