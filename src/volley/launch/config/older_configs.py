@@ -31,6 +31,11 @@ ADDED_SETTINGS: Mapping[str, Any] = {
     "env.vectorize": False,
     "hooks": (),
     "init_parts": "all",
+    "tracker.name": None,
+    "tracker.project": None,
+    "tracker.group": None,
+    "tracker.video_every_frames": None,
+    "tracker.wait_seconds": 30.0,
     "actors.inference": "auto",
     "actors.inference_workers": None,
     "tables.engine": "native",  # either engine goes on from the other's saves

@@ -1,5 +1,6 @@
 """Finds what would make a run fail, before anything is written."""
 
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,7 +45,9 @@ def check(
                 f"learner.count is {config.learner.count}, but --launcher=inline and --debug run "
                 "in one process, which holds one learner"
             )
-        with Watchdog(compile_seconds=config.launcher.compile_seconds).grace_period():
+        is_debug = tf.config.functions_run_eagerly()
+        seconds = math.inf if is_debug else config.launcher.compile_seconds
+        with Watchdog(compile_seconds=seconds).grace_period():
             _check_devices(config, is_one_host)
             return check_env_and_agent(config, resumed, is_one_host)
     if runtime.has_tensorflow_started():

@@ -1,6 +1,7 @@
 """The user's hooks, which the chief learner calls between its own steps."""
 
 import contextlib
+import dataclasses
 import inspect
 import json
 import math
@@ -24,13 +25,21 @@ class EvaluationResult(NamedTuple):
     episodes: list[Game]
 
 
+@dataclasses.dataclass
+class _Outcome:
+    """What one hook has done to the run."""
+
+    stop_reason: str | None = None
+    logged: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
 class Run:
     """What a hook sees of the run that trains, and can do to it."""
 
-    def __init__(self, storage: RunStorage, agent: Agent, state: dict[str, Any]) -> None:
-        self._storage = storage
-        self._stop_reason: str | None = None
-        self._logged: dict[str, float] = {}
+    def __init__(
+        self, storage: RunStorage, agent: Agent, state: dict[str, Any], outcome: _Outcome
+    ) -> None:
+        self._storage, self._outcome = storage, outcome
         self.agent = agent
         self.directory = storage.directory
         self.state = state
@@ -56,12 +65,12 @@ class Run:
     def log(self, name: str, value: float) -> None:
         """Adds a value to the metric `hooks/NAME`. One that is not finite is left out."""
         if math.isfinite(number := float(value)):
-            self._logged[_METRIC_PREFIX + name] = number
+            self._outcome.logged[_METRIC_PREFIX + name] = number
             self._storage.note({name: number}, _METRIC_PREFIX)
 
     def stop(self, reason: str = "no reason given") -> None:
         """Finishes the run once the learner is through with its batch."""
-        self._stop_reason = self._stop_reason or str(reason)
+        self._outcome.stop_reason = self._outcome.stop_reason or str(reason)
 
 
 class Hook:
@@ -113,8 +122,10 @@ class Hooks(SaveListener):
     def __init__(self, references: Sequence[str], storage: RunStorage, agent: Agent) -> None:
         self.failure: str | None = None
         self._states = dict(storage.resumed_hook_states)
+        self._outcomes = {name: _Outcome() for name in references}
         self._runs = {
-            name: Run(storage, agent, _copy(self._states.get(name, {}))) for name in references
+            name: Run(storage, agent, _copy(self._states.get(name, {})), outcome)
+            for name, outcome in self._outcomes.items()
         }
         self._hooks: dict[str, Hook] = {}
         for reference in references:
@@ -124,7 +135,7 @@ class Hooks(SaveListener):
 
     @property
     def stop_reason(self) -> str | None:
-        stopping = {name: run._stop_reason for name, run in self._runs.items()}
+        stopping = {name: each.stop_reason for name, each in self._outcomes.items()}
         reasons = [f"{plugins.short_name(k)}: {v}" for k, v in stopping.items() if v is not None]
         return "; ".join(reasons) or None
 
@@ -148,7 +159,7 @@ class Hooks(SaveListener):
         self.call("on_checkpoint", path)
 
     def summary(self) -> Mapping[str, Any]:
-        logged = {name: value for run in self._runs.values() for name, value in run._logged.items()}
+        logged = {k: v for each in self._outcomes.values() for k, v in each.logged.items()}
         is_stopped = self.stop_reason and not self.failure
         return logged | ({"stopped_by_hook": self.stop_reason} if is_stopped else {})
 
