@@ -9,7 +9,7 @@ import pytest
 from tests.support.runs import Run
 from tests.support.trackers import MlflowRun, send, tracked_copy, wandb_records
 from volley.launch.rundir import sweep_folder
-from volley.launch.trackers.sender import MetricsTail
+from volley.launch.trackers.sender import MetricsTail, describe
 
 
 def test_the_tail_waits_for_whole_lines_and_notices_a_cut(tmp_path):
@@ -26,6 +26,20 @@ def test_the_tail_waits_for_whole_lines_and_notices_a_cut(tmp_path):
     assert read_after(1, 2, 3) == [3]
     assert read_after(1, 2, 3) == []
     assert read_after(1, 20, 30, 40) == [1, 20, 30, 40]
+
+
+def test_secrets_in_the_config_are_not_sent(tmp_path):
+    directory = tracked_copy(tmp_path / "run", "wandb")
+    config = directory.document("config.json")
+    assert describe(directory, "id", config).config == config
+
+    def holding(secret):
+        kwargs = dict.fromkeys(["api_key", "accessToken", "DB_PASSWORD", "client-secret"], secret)
+        kwargs |= {"keyframes": 3, "has_key": True, "hosts": [{"Authorization": secret}]}
+        kwargs["url"] = f"wss://{secret}@sim.invalid/a?level=2&token={secret}&b=1"
+        return config | {"env": {"kwargs": kwargs}, "init_from": f"https://{secret}@a.invalid/b"}
+
+    assert describe(directory, "id", holding("me:p@ss/1")).config == holding("REDACTED")
 
 
 def test_the_launcher_imports_no_tracker_and_the_sender_no_tensorflow():

@@ -15,6 +15,7 @@ from volley.common.errors import RunError
 from volley.launch.rundir import search_folder, sweep_folder
 from volley.launch.rundir.run_directory import RunDirectory
 from volley.launch.trackers import videos
+from volley.launch.trackers.redaction import redacted
 from volley.launch.trackers.tracker import Outcome, TrackedRun, Tracker
 from volley.rl.storage import records
 
@@ -130,8 +131,8 @@ def describe(directory: RunDirectory, run_id: str, config: dict[str, Any]) -> Tr
             variant = {run.path: run.variant for run in sweep_folder.read(sweep) or []}.get(name)
         if search_folder.is_search(sweep):  # its index lists no trial
             variant = name.partition("/")[0]
-    own = config["tracker"]
-    return TrackedRun(path, run_id, name, own["project"], own["group"] or group, variant, config)
+    own, sent = config["tracker"], redacted(config)
+    return TrackedRun(path, run_id, name, own["project"], own["group"] or group, variant, sent)
 
 
 def main(run: str, run_id: str) -> NoReturn:
