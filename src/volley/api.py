@@ -53,6 +53,9 @@ def _written_ns(path: Path) -> int | None:
 
 
 def _arguments(flags: Mapping[str, Any], settings: Mapping[str, Any] | None) -> list[str]:
+    from volley.launch.config import env_kwargs  # or every `import volley` would load YAML
+
+    settings = env_kwargs.from_python(settings or {})
     given = {
         name: value for name, value in flags.items() if value is not None and value is not False
     }
@@ -61,7 +64,7 @@ def _arguments(flags: Mapping[str, Any], settings: Mapping[str, Any] | None) -> 
             f"--{name}" if value is True else f"--{name}={_text(value)}"
             for name, value in given.items()
         ),
-        *(f"--set={key}={_text(value)}" for key, value in (settings or {}).items()),
+        *(f"--set={key}={_text(value)}" for key, value in settings.items()),
     ]
 
 

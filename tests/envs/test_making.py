@@ -10,11 +10,13 @@ import pytest
 from ale_py import ALEInterface, roms
 
 from tests.support import action_tasks
+from volley import api
 from volley.common.errors import InputError
 from volley.envs.atari_variants import AtariVariantEnvs
 from volley.envs.config import AtariConfig
 from volley.envs.factory import make_envs, probe_spec
 from volley.envs.games import random_play
+from volley.launch.cli import flags
 from volley.launch.config import config_files
 from volley.launch.config.resolve import portable, resolve, resolve_resume
 from volley.launch.rundir.run_directory import RunDirectory
@@ -52,6 +54,39 @@ def test_keywords_keep_their_types_from_flags_and_files_to_the_stored_run(tmp_pa
     ):
         assert json.dumps(again.env.kwargs, sort_keys=True) == json.dumps(expected, sort_keys=True)
     assert make_envs(config.env, [1])._envs[0].unwrapped.others == expected
+
+
+def from_python(settings):
+    assignments = [each.removeprefix("--set=") for each in api._arguments({}, settings)]
+    return resolve({"env": GIVEN}, *flags.layers({"set": assignments})).env.kwargs
+
+
+def test_keywords_from_python_arrive_as_they_are_given():
+    plain = {"a": "1", "b": "none", "c": "", "d": "[x", "e": None, "f": True, "g": {}, "h": 1.0}
+    given = plain | {"goal": np.array([1, 2]), "inner": {"n": np.int64(3), "on": (np.True_, "on")}}
+    expected = plain | {"goal": [1, 2], "inner": {"n": 3, "on": [True, "on"]}}
+    for settings in ({"env.kwargs": given}, {f"env.kwargs.{k}": v for k, v in given.items()}):
+        assert json.dumps(from_python(settings), sort_keys=True) == json.dumps(
+            expected, sort_keys=True
+        )
+
+
+@pytest.mark.parametrize(
+    ("value", "message"), [([{0: 1.0}], "the key 0 is not text"), ({1, 2}, "cannot hold a set")]
+)
+def test_a_keyword_from_python_that_json_would_change_is_refused(value, message):
+    with pytest.raises(InputError, match=f"env.kwargs.a: .*{message}"):
+        from_python({"env.kwargs.a": value})
+
+
+def test_a_keywords_mapping_in_a_file_is_one_value(tmp_path):
+    kwargs = {"empty": {}, "weights": {"a.b": 1}}
+    (tmp_path / "a.yaml").write_text("env: {kwargs: {empty: {}, weights: {a.b: 1}}}")
+    earlier = {"env": GIVEN, "env.kwargs.weights.c": 2}
+    assert resolve(earlier, config_files.read(tmp_path / "a.yaml")).env.kwargs == kwargs
+    kwargs["x.y"] = 1
+    stored(resolve({"env": GIVEN, "env.kwargs": kwargs}), tmp_path)
+    assert resolve(config_files.read(tmp_path / "config.json")).env.kwargs == kwargs
 
 
 def test_later_keywords_add_to_a_runs_and_a_mapping_replaces_them(tmp_path):

@@ -7,6 +7,7 @@ YAML values stay text, and each setting's own type reads them. YAML's guesses wo
 import collections
 import contextlib
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ MAX_VALUES = 5000  # after aliases are expanded
 
 _REPEATED = object()  # the value of a key that a mapping gives twice
 _TOO_DEEP = f"settings are nested more than {MAX_DEPTH} deep"
+# An environment's keyword, in a config or a sweep file. In a search, its mapping is a range.
+_KEYWORD = re.compile(r"(settings\.|variants\..+\.)?env\.kwargs\..+")
 
 
 class Quoted(str):
@@ -129,16 +132,22 @@ def _parse(data: bytes) -> Any:
     return documents[0] if documents else {}
 
 
-def flatten(mapping: Any, parents: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+def flatten(
+    mapping: Any, parents: tuple[str, ...] = (), is_stored: bool = False
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """A keyword's value stays whole. So does all of `env.kwargs` in a run's own config."""
     if not isinstance(mapping, dict):
         raise InputError("expected settings as `key: value` lines")
     if len(parents) >= MAX_DEPTH:
         raise InputError(_TOO_DEEP)
+    is_stored = is_stored if parents else "format" in mapping
     for key, value in mapping.items():
         path = (*parents, key)
         if value is _REPEATED:
             raise InputError(f"{'.'.join(path)} is given twice")
-        if isinstance(value, dict) and value:
-            yield from flatten(value, path)
+        if _KEYWORD.fullmatch(".".join(path)) or (is_stored and path == ("env", "kwargs")):
+            yield path, value
+        elif isinstance(value, dict) and value:
+            yield from flatten(value, path, is_stored)
         else:  # `{}` is a heading with nothing under it
             yield path, "" if value == {} else value

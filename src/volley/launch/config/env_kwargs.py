@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,6 +32,18 @@ def as_text(key: str, value: Any) -> str:
         raise InputError(f"{key}: {error}") from error
 
 
+def from_python(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Spells the keywords among a program's settings as JSON, so that no text is read anew."""
+    spelled = dict(settings)
+    for key, value in settings.items():
+        if is_part(key.strip()) and not (key.strip() == KEY and isinstance(value, str)):
+            try:
+                spelled[key] = json.dumps(_plain(value))
+            except (InputError, RecursionError) as error:
+                raise InputError(f"{key}: {error}") from error
+    return spelled
+
+
 def joined(values: Mapping[str, Any]) -> dict[str, Any]:
     """Puts each `env.kwargs.NAME` into the mapping that `env.kwargs` gives."""
     kwargs = json.loads(as_text(KEY, values.get(KEY)))
@@ -46,6 +59,22 @@ def joined(values: Mapping[str, Any]) -> dict[str, Any]:
             mapping = mapping[parent]
         mapping[name] = json.loads(as_text(key, values[key]))
     return kwargs
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        for key in value:
+            if not isinstance(key, str):
+                raise InputError(f"the key {key!r} is not text, which config.json needs")
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if not isinstance(value, str | int | float | None):
+        raise InputError(f"config.json cannot hold a {type(value).__name__}")
+    return value
 
 
 def _typed(value: Any) -> Any:

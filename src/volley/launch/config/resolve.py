@@ -78,8 +78,9 @@ def resolve(*layers: Layer, defaults: Layer | None = None) -> RunConfig:
             if settings.parse(DatasetConfig, "epochs", layer.get("dataset.epochs"), "dataset."):
                 raise InputError("frames and dataset.epochs both set the budget. Give one")
             values.pop("dataset.epochs", None)
-        if env_kwargs.KEY in layer:  # a whole mapping replaces the entries before it
-            values = {key: value for key, value in values.items() if not env_kwargs.is_part(key)}
+        # A whole mapping replaces the entries before it.
+        replaced = tuple(f"{key}." for key in layer if env_kwargs.is_part(key))
+        values = {key: value for key, value in values.items() if not key.startswith(replaced)}
         values |= layer
     # Another algorithm or preset brings its own defaults.
     recipe = values["agent.name"], values["preset"]

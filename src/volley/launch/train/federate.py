@@ -10,7 +10,7 @@ from volley.common import files, seeds
 from volley.common.errors import InputError
 from volley.common.settings import parse_number
 from volley.envs.factory import probe_spec
-from volley.launch.config import init_from, offline
+from volley.launch.config import env_kwargs, init_from, offline
 from volley.launch.config.resolve import portable, resolve
 from volley.launch.roles.job import build_agent
 from volley.launch.rundir.run_directory import RunDirectory
@@ -43,7 +43,7 @@ def federate(
     path = files.typed_path(run_dir)
     if path.exists():
         raise InputError(f"{path} exists. Give another run_dir")
-    settings = settings or {}
+    settings = env_kwargs.from_python(settings or {})
     recorded = offline.recorded_env(clients.pooled, portable(settings))
     layers = [{"agent": "bc", **recorded}, settings]
     config = resolve(*layers, defaults=init_from.defaults(layers))
