@@ -75,3 +75,9 @@ def test_random_play_is_uniform_over_the_legal_actions():
     config = EnvConfig(f"{action_tasks.__file__}:Given", kwargs={"masks": [[1, 0, 1]] * 3})
     counts = collections.Counter(next(random_play(make_envs(config, range(600)), 0)).step.action)
     assert counts.keys() == {0, 2} and abs(counts[0] - 300) < 40
+
+
+@pytest.mark.parametrize("mask", [[1, 1], NONE])
+def test_the_error_for_a_bad_mask_says_how_to_ignore_it(mask):
+    with pytest.raises(InputError, match=r"env\.mask_actions=false"):
+        probe_spec(EnvConfig(f"{action_tasks.__file__}:Given", kwargs={"masks": [mask]}))

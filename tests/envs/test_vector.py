@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import gymnasium
@@ -5,11 +6,12 @@ import numpy as np
 import pytest
 import tree
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 
 from tests.support import action_tasks
 from volley.common.errors import InputError
 from volley.envs.config import EnvConfig
-from volley.envs.factory import make_envs, probe_spec
+from volley.envs.factory import make_envs, make_envs_like, probe_spec
 from volley.envs.games import random_play
 from volley.envs.vector import VectorEnvs
 
@@ -54,6 +56,31 @@ def copies(num_envs, mode):
     return SyncVectorEnv([Walk] * num_envs, autoreset_mode=mode)
 
 
+def listed(num_envs, mode, declared=None):
+    return DictInfoToList(Native(num_envs, mode, declared=declared))
+
+
+class Announced(Walk):
+    def reset(self, *, seed=None, options=None):
+        assert not options
+        observation, info = super().reset(seed=seed)
+        return observation, info | {"only_at_reset": 1}
+
+
+def recorded(num_envs, mode):
+    inner = RecordEpisodeStatistics(SyncVectorEnv([Announced] * num_envs, autoreset_mode=mode))
+    return RecordEpisodeStatistics(inner, stats_key="outer")
+
+
+def plain(num_envs=7):
+    assert num_envs == 7
+    return Walk()
+
+
+def optional_size(num_envs=7):
+    return copies(num_envs, "NextStep")
+
+
 def fixed_size():
     return gymnasium.make_vec("CartPole-v1", 4)
 
@@ -93,7 +120,7 @@ def assert_whole_episodes(timesteps, cap=100):
 
 @pytest.mark.parametrize("cap", [100, 2])
 @pytest.mark.parametrize("slots", [1, 3])
-@pytest.mark.parametrize("name", ["copies", "Native"])
+@pytest.mark.parametrize("name", ["copies", "Native", "listed"])
 @pytest.mark.parametrize("mode", MODES)
 def test_every_autoreset_mode_gives_whole_episodes(mode, name, slots, cap):
     envs, timesteps = played(name, slots, cap=cap, mode=mode)
@@ -101,9 +128,9 @@ def test_every_autoreset_mode_gives_whole_episodes(mode, name, slots, cap):
     assert_whole_episodes(timesteps, cap)
 
 
-@pytest.mark.parametrize("mode", ["SameStep", "Disabled"])
-def test_one_that_resets_only_all_slots_is_made_once_for_each(mode, capsys):
-    assert_whole_episodes(played("Native", mode=mode, resets="all")[1])
+@pytest.mark.parametrize(("mode", "cap"), [("SameStep", 100), ("Disabled", 100), ("NextStep", 2)])
+def test_one_that_resets_only_all_slots_is_made_once_for_each(mode, cap, capsys):
+    assert_whole_episodes(played("Native", mode=mode, resets="all", cap=cap)[1], cap)
     assert "Each slot gets a copy with num_envs=1" in capsys.readouterr().err
 
 
@@ -131,7 +158,7 @@ def test_an_id_gets_its_native_batch_with_its_keywords_and_seeds():
         ("copies", {"num_envs": 2}, "env.kwargs cannot"),
         ("Native", {"mode": "SameStep", "declared": "NextStep"}, "Say what it does"),
         ("Native", {"mode": "NextStep", "declared": "SameStep"}, "has no 'final_obs'"),
-        ("Native", {"mode": "NextStep", "resets": "all", "cap": 2}, "cannot reset single slots"),
+        ("listed", {"mode": "SameStep", "declared": "NextStep"}, "Say what it does"),
     ],
 )
 def test_bad_vector_environments(name, options, message):
@@ -142,3 +169,43 @@ def test_bad_vector_environments(name, options, message):
 def test_the_probe_finds_a_vector_environments_mask():
     config = EnvConfig("Taxi-v4", vectorize=True)
     assert probe_spec(config).action_mask.shape == (6,)
+
+
+@pytest.mark.parametrize(("cap", "is_batch"), [(20, False), (500, True)])
+def test_a_native_batch_is_given_up_only_for_a_cap_below_its_own(cap, is_batch):
+    envs = make_envs(EnvConfig("CartPole-v1", vectorize=True, max_episode_frames=cap), [1, 2, 3])
+    longest = max(each.episode_steps.max() for each in itertools.islice(random_play(envs, 0), 100))
+    assert isinstance(envs, VectorEnvs) == is_batch
+    assert longest > 20 if is_batch else longest == 20
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_what_vector_wrappers_count_is_logged_and_survives_another_slots_reset(mode):
+    ends = [
+        (timestep.episode_steps[slot], info)
+        for timestep in played("recorded", mode=mode, cap=3)[1]
+        for slot, info in dict(timestep.episode_info).items()
+        if timestep.step.observation["length"][slot] <= 3
+    ]
+    assert len(ends) > 10
+    for steps, info in ends:
+        assert info["episode/l"] == info["outer/l"] == info["time"] == steps
+        assert "only_at_reset" not in info
+
+
+@pytest.mark.parametrize(("name", "is_batch"), [("plain", False), ("optional_size", True)])
+def test_what_a_callable_returns_decides_if_its_num_envs_has_a_default(name, is_batch):
+    envs, timesteps = played(name)
+    assert isinstance(envs, VectorEnvs) == is_batch
+    assert_whole_episodes(timesteps)
+
+
+@pytest.mark.parametrize("vectorize", [False, True])
+@pytest.mark.parametrize("name", ["Taxi-v4", "CartPole-v1"])
+def test_an_actor_refuses_to_differ_from_the_learner_about_masks(name, vectorize):
+    config = EnvConfig(name, vectorize=vectorize)
+    spec = probe_spec(config)
+    make_envs_like(spec, config, [1, 2]).reset()
+    other = dataclasses.replace(spec, has_action_mask=not spec.has_action_mask)
+    with pytest.raises(InputError, match=r"unlike the learner's.*env\.mask_actions=false"):
+        make_envs_like(other, config, [1, 2]).reset()

@@ -59,6 +59,7 @@ class BatchedEnv(abc.ABC):
 
     spec: EnvSpec  # only a reset shows whether it has an action mask
     may_use_global_generators = True
+    learners_spec: EnvSpec | None = None  # which that reset must then bear out
 
     def __init__(self, size: int, clips_rewards: bool = False) -> None:
         self.size = size

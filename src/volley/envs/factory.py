@@ -41,6 +41,7 @@ def make_envs_like(
     except specs.SpecMismatchError as error:
         envs.close()
         raise InputError(str(error)) from error
+    envs.learners_spec = spec
     return envs
 
 

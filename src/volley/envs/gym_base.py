@@ -13,13 +13,15 @@ import tree
 
 from volley.common.errors import InputError
 from volley.common.seeds import derive
-from volley.envs import masks, specs
+from volley.envs import making, masks, specs
 from volley.envs.base import BatchedEnv, EnvSpec
 from volley.envs.config import EnvConfig
 from volley.envs.spaces import as_arrays, to_spec
 from volley.envs.specs import Nest
 
 MAKING, PLAYING, OBSERVATION_SPACE, ACTION_SPACE = range(4)  # streams of a slot's seed
+
+_WAY_OUT = "To ignore masks, set env.mask_actions=false"
 
 Masks = Sequence[np.ndarray | None]  # by slot, with None where the environment gave none
 
@@ -41,14 +43,9 @@ class GymBase(BatchedEnv):
 
     @contextlib.contextmanager
     def _making(self) -> Iterator[None]:
-        """Leaves the global generators as they were: a user's own process may only want a spec."""
-        numpy_state, python_state = np.random.get_state(), random.getstate()
-        try:
+        with making.keeping_global_generators():
             self._seed_global_generators(MAKING)
             yield
-        finally:
-            np.random.set_state(numpy_state)
-            random.setstate(python_state)
 
     def _seed_global_generators(self, stream: int) -> None:
         """Many environments draw from these, and forked actors would all draw the same."""
@@ -82,10 +79,18 @@ class GymBase(BatchedEnv):
     def _read_mask(self, info: Any) -> np.ndarray | None:
         if not (self._reads_masks and isinstance(info, Mapping)) or info.get(masks.KEY) is None:
             return None
-        return masks.read(self.spec.action, info[masks.KEY], self._mask_name)
+        try:
+            return masks.read(self.spec.action, info[masks.KEY], self._mask_name)
+        except InputError as error:
+            raise InputError(f"{error}. {_WAY_OUT}") from error
 
     def _first_masks(self, given: Masks) -> Nest:
         has_mask = any(mask is not None for mask in given)
+        if self.learners_spec and self.learners_spec.has_action_mask != has_mask:
+            raise InputError(
+                f"{self._mask_name} {'comes with' if has_mask else 'is missing from'} the first "
+                f"reset, unlike the learner's. It must come with all or with none. {_WAY_OUT}"
+            )
         self.spec = dataclasses.replace(self.spec, has_action_mask=has_mask)
         return self._masks(given, False)
 
@@ -95,7 +100,10 @@ class GymBase(BatchedEnv):
             for slot, mask in enumerate(given):
                 if mask is not None:
                     rows[slot] = mask
-            return masks.checked(self.spec.action, rows, is_last, self._mask_name)
+            try:
+                return masks.checked(self.spec.action, rows, is_last, self._mask_name)
+            except InputError as error:
+                raise InputError(f"{error}. {_WAY_OUT}") from error
         if any(mask is not None for mask in given):
             raise InputError(
                 f"{self._mask_name} comes with a step, but not with the first reset. Give it "

@@ -1,12 +1,16 @@
 """Calls an environment's constructor with `env.kwargs`, and puts `env.wrappers` around it."""
 
+import contextlib
 import copy
+import functools
 import inspect
+import random
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
 from volley.common import plugins
@@ -36,7 +40,19 @@ def make_env(config: EnvConfig, renders: bool) -> gymnasium.Env:
 
 
 def is_vector(config: EnvConfig) -> bool:
-    return config.vectorize or (plugins.is_plugin(config.name) and "num_envs" in _keywords(config))
+    takes_size = plugins.is_plugin(config.name) and "num_envs" in _keywords(config)
+    return config.vectorize or (takes_size and not _gives_plain_env(config))
+
+
+@contextlib.contextmanager
+def keeping_global_generators() -> Iterator[None]:
+    """Leaves them as they were: a user's own process may only want a spec."""
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
 
 
 def takes_seed(config: EnvConfig) -> bool:
@@ -89,6 +105,22 @@ def wrap(env: Any, config: EnvConfig, kind: type[Env]) -> Env:
                 f"not a Gymnasium {kind.__name__}"
             )
     return env
+
+
+@functools.cache
+def _gives_plain_env(config: EnvConfig) -> bool:
+    """Calls it as for a plain environment, to which `num_envs` may mean something else."""
+    try:
+        with keeping_global_generators():
+            env: Any = construct(config, plugins.load(config.name))
+    except (TypeError, ValueError, AssertionError):  # it needs a size or a seed
+        return False
+    inner = getattr(env, "unwrapped", env)
+    # EnvPool's batches, and others too, are subclasses of the plain one.
+    is_batch = hasattr(inner, "single_action_space") or hasattr(inner, "all_env_ids")
+    if hasattr(env, "close"):
+        env.close()
+    return isinstance(env, gymnasium.Env) and not is_batch
 
 
 def _keywords(config: EnvConfig) -> dict[str, inspect.Parameter]:

@@ -22,7 +22,7 @@ from volley.envs.gym import GymEnvs
 from volley.envs.gym_base import PLAYING, GymBase
 from volley.envs.specs import Nest
 from volley.envs.step import TimeStep
-from volley.envs.vector_api import SingleSlot, UserVectorEnv, final_of, row_of
+from volley.envs.vector_api import SingleSlot, UserVectorEnv, row_of
 
 
 class _NoPartialResetError(InputError):
@@ -54,14 +54,17 @@ class VectorEnvs(GymBase):
 
     def try_partial_reset(self) -> None:
         """Finds out now whether an environment that needs `reset_mask` follows it."""
-        if self._env.mode == AutoresetMode.NEXT_STEP or self._env.has_copies or self.size == 1:
+        needs_it = self._env.mode != AutoresetMode.NEXT_STEP or self._env.may_pass_cap
+        if not needs_it or self._env.has_copies or self.size == 1:
             return
         with self._making():
-            self.reset()
+            first = self.reset().step
             action = tree.map_structure(
                 lambda leaf: np.clip(specs.zeros(leaf), leaf.minimum, leaf.maximum),
                 specs.with_leading(self.spec.action, self.size),
             )
+            if self.spec.has_action_mask:
+                action = masks.made_legal(self.spec.action, first.action_mask, action, self._random)
             self._step_all(action)
             self._reset_slots(np.arange(self.size) == 0)
 
@@ -119,10 +122,11 @@ class VectorEnvs(GymBase):
         self._given_masks = [self._mask_in(info, slot, self.size) for slot in range(self.size)]
 
     def _mask_in(self, info: Any, row: int, rows: int) -> np.ndarray | None:
-        if not (isinstance(info, Mapping) and masks.KEY in info):
-            return None
-        part = {key: info[key] for key in (masks.KEY, f"_{masks.KEY}") if key in info}
-        return self._read_mask(row_of(part, row, rows))
+        if isinstance(info, Mapping):
+            if masks.KEY not in info:
+                return None
+            info = {key: info[key] for key in (masks.KEY, f"_{masks.KEY}") if key in info}
+        return self._read_mask(row_of(info, row, rows))
 
     def _reset_slots(self, chosen: np.ndarray) -> None:
         if chosen.all():
@@ -156,7 +160,7 @@ class VectorEnvs(GymBase):
         for slot in np.flatnonzero(is_last).tolist():
             own = row_of(info, slot, self.size)
             if is_hidden[slot]:
-                final, own = final_of(own, self._name)
+                final, own = self._env.final_of(own)
                 final = self._checked_copy(final, self.spec.observation)
                 for rows, row in zip(*map(tree.flatten, (observation, final)), strict=True):
                     rows[slot] = row
@@ -166,7 +170,8 @@ class VectorEnvs(GymBase):
         return observation, given_masks, infos
 
     def _check_mode(self, info: Any, ends_at_reset: np.ndarray) -> None:
-        has_final = isinstance(info, Mapping) and "final_obs" in info
+        parts = info if isinstance(info, list) else [info]
+        has_final = any(isinstance(part, Mapping) and "final_obs" in part for part in parts)
         if self._env.mode == AutoresetMode.NEXT_STEP and (has_final or ends_at_reset.any()):
             raise InputError(
                 f"{self._name} does not reset on the step after an episode's last. Say what it "
@@ -182,5 +187,5 @@ class VectorEnvs(GymBase):
 
 class _SeparateEnvs(GymEnvs):
     def _make(self, slot: int, renders: bool) -> gymnasium.Env:
-        alone = SingleSlot(UserVectorEnv(self._config, [self._seeds[slot]], renders), self._name)
+        alone = SingleSlot(UserVectorEnv(self._config, [self._seeds[slot]], renders))
         return gymnasium.wrappers.TimeLimit(alone, self._config.max_episode_frames)

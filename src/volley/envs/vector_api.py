@@ -1,7 +1,8 @@
 """What a vector environment declares about itself, and one slot's part of what it gives."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -22,6 +23,7 @@ class UserVectorEnv:
 
     def __init__(self, config: EnvConfig, seeds: Sequence[int], renders: bool) -> None:
         self._seeds, self._is_seeded = list(seeds), making.takes_seed(config)
+        self._name = config.name
         self.own = env = making.make_vector_env(config, len(seeds), seeds[0] % _MAX_SEED, renders)
         inner = getattr(env, "unwrapped", env)
         self.has_copies = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
@@ -30,6 +32,7 @@ class UserVectorEnv:
         # The attribute comes first, because instances may share one `metadata`.
         declared = getattr(env, "metadata", {}).get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self.mode = AutoresetMode(getattr(inner, "autoreset_mode", declared))
+        self.may_pass_cap = _may_pass(inner, config.max_episode_frames)
         with contextlib.ExitStack() as stack:
             stack.callback(env.close)
             if hasattr(inner, "all_env_ids") and not self._is_seeded:
@@ -44,6 +47,8 @@ class UserVectorEnv:
                     "by itself, or set env.keep_statistics=false"
                 )
             stack.pop_all()
+        self._unwrapped_keys: set[str] | None = None  # of the last step's info
+        self._watch_wrappers()
 
     def seeded_reset(self) -> tuple[Nest, Any]:
         if self.has_copies:
@@ -51,6 +56,32 @@ class UserVectorEnv:
         return (
             self.own.reset() if self._is_seeded else self.own.reset(seed=self._seeds[0] % _MAX_SEED)
         )
+
+    def final_of(self, info: Mapping[str, Any]) -> tuple[Nest, Any]:
+        """Gives the last observation and `info` that same-step autoreset has replaced."""
+        if "final_obs" not in info:
+            raise InputError(
+                f"{self._name} resets in an episode's last step, but its info has no 'final_obs', "
+                "from which a truncated episode bootstraps"
+            )
+        # The outer info is the next episode's, but for what vector wrappers have added.
+        known = self._unwrapped_keys or info
+        added = {key: value for key, value in info.items() if key not in known}
+        return info["final_obs"], {**info.get("final_info", {}), **added}
+
+    def _watch_wrappers(self) -> None:
+        """Changes methods, since a layer in between would hide its attributes from a wrapper."""
+        env = self.own
+        while isinstance(env, gymnasium.vector.VectorWrapper):
+            env = env.env
+            env.reset = functools.partial(_reset_with_own_options, env.reset)  # type: ignore[method-assign]
+        if env is not self.own and self.mode == AutoresetMode.SAME_STEP:
+            env.step = functools.partial(self._step_unwrapped, env.step)
+
+    def _step_unwrapped(self, step: Callable[[Nest], Any], actions: Nest) -> Any:
+        results = step(actions)
+        self._unwrapped_keys = set(results[-1]) if isinstance(results[-1], Mapping) else None
+        return results
 
     def _normalizes(self) -> bool:
         env = self.own
@@ -65,8 +96,8 @@ class UserVectorEnv:
 class SingleSlot(gymnasium.Env):
     """A vector environment of one slot, as a plain one."""
 
-    def __init__(self, env: UserVectorEnv, name: str) -> None:
-        self._env, self._name = env, name
+    def __init__(self, env: UserVectorEnv) -> None:
+        self._env = env
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.render_mode = getattr(env.own, "render_mode", None)
 
@@ -77,7 +108,7 @@ class SingleSlot(gymnasium.Env):
         results = self._env.own.step(tree.map_structure(lambda leaf: leaf[None], action))
         observation, reward, is_terminal, is_truncated, info = row_of(results, 0, 1)
         if (is_terminal or is_truncated) and self._env.mode == AutoresetMode.SAME_STEP:
-            observation, info = final_of(info, self._name)
+            observation, info = self._env.final_of(info)
         return observation, reward, is_terminal, is_truncated, info
 
     def render(self) -> Any:
@@ -102,11 +133,16 @@ def row_of(batched: Any, row: int, rows: int) -> Any:
     return batched[row] if has_rows and len(batched) == rows else batched
 
 
-def final_of(info: Mapping[str, Any], name: str) -> tuple[Nest, Any]:
-    """Gives the last observation and `info` that same-step autoreset has replaced."""
-    if "final_obs" not in info:
-        raise InputError(
-            f"{name} resets in an episode's last step, but its info has no 'final_obs', from "
-            "which a truncated episode bootstraps"
-        )
-    return info["final_obs"], info.get("final_info", {})
+def _reset_with_own_options(reset: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """Gymnasium pops `reset_mask`, after which a wrapper further out sees a reset of all slots."""
+    if options := keywords.get("options"):
+        keywords["options"] = dict(options)
+    return reset(*arguments, **keywords)
+
+
+def _may_pass(env: Any, cap_steps: int) -> bool:
+    """With no declared limit, only a cap that the user has set is expected to end episodes."""
+    for owner in (env, getattr(env, "spec", None)):
+        if limit_steps := getattr(owner, "max_episode_steps", None):
+            return bool(limit_steps > cap_steps)
+    return cap_steps != EnvConfig.max_episode_frames

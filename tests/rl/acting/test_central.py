@@ -20,6 +20,7 @@ from volley.envs.games import random_play
 from volley.envs.statistics import Moments
 from volley.launch.system.cores import Placement
 from volley.rl.acting.central.env_server import EnvServer, Share, serve_envs
+from volley.rl.acting.central.exchange import Columns
 from volley.rl.acting.central.remote_envs import RemoteEnvs
 from volley.rl.acting.rollout_worker import RolloutWorker
 from volley.rl.core.agent import step_spec
@@ -198,3 +199,9 @@ def test_xla_compiles_every_agents_act_once(name):
     assert worker._policy._graph is graph and graph.function_def.attr["_XlaMustCompile"].b
     for step in steps:
         specs.check(specs.with_leading(step_spec(agent)[0], 2), step, "a compiled step")
+
+
+def test_a_missing_column_is_an_error_and_shifts_no_other():
+    columns = Columns((specs.ArraySpec((), np.float32),) * 3, slots=1)
+    with pytest.raises(ValueError, match="shorter"):
+        columns.write(slice(None), [np.ones(1)] * 2)

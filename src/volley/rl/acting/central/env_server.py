@@ -14,7 +14,7 @@ import zmq
 from volley.envs import statistics
 from volley.envs.base import BatchedEnv, EnvSpec
 from volley.envs.step import TimeStep
-from volley.rl.acting.central.exchange import TICK_SECONDS, Answer, Buffers
+from volley.rl.acting.central.exchange import TICK_SECONDS, Answer, Buffers, answer_spec
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed import sockets
 from volley.rl.distributed.endpoint import Endpoint
@@ -66,6 +66,7 @@ class EnvServer:
     def __init__(self, share: Share, spec: EnvSpec, make_envs: MakeEnvs, monitor: Monitor) -> None:
         self._share, self._spec, self._make_envs, self._monitor = share, spec, make_envs, monitor
         self._rows = slice(share.start, share.stop)
+        self._statistics_column = len(tree.flatten(answer_spec(spec)._replace(statistics=())))
         self._envs: BatchedEnv | None = None
         self._answered_id, self._answer = None, b""
         self._generators: tuple[Any, Any] | None = None
@@ -131,9 +132,11 @@ class EnvServer:
         step, answers = timestep.step, self._buffers.answers
         if self._spec.is_frame_stack:
             step = step._replace(observation=step.observation[:, -1])
-        taken = self._envs.take_statistics() if request.get("takes_statistics") else ()
-        answer = Answer(step, timestep.episode_return, timestep.episode_steps, taken)
-        answers.write(self._rows, tree.flatten(answer))
+        answer = Answer(step, timestep.episode_return, timestep.episode_steps, statistics=())
+        answers.write(self._rows, tree.flatten(answer), slice(self._statistics_column))
+        if request.get("takes_statistics"):
+            taken = tree.flatten(self._envs.take_statistics())
+            answers.write(self._rows, taken, slice(self._statistics_column, None))
         header = {"id": request["id"], "episode_info": list(dict(timestep.episode_info).items())}
         return messages.encode(header, () if self._buffers.is_shared else answers.pack(self._rows))
 

@@ -33,6 +33,7 @@ from volley.rl.tables.packing import Bytes, Packer
 TICK_SECONDS = 0.25
 
 _CACHE_LINE_BYTES = 64
+_ALL = slice(None)
 
 
 class Answer(NamedTuple):
@@ -66,8 +67,8 @@ class Columns:
             offset_bytes += _aligned(self.arrays[index].nbytes)
         return offset_bytes
 
-    def write(self, rows: slice, leaves: Sequence[np.ndarray]) -> None:
-        for array, leaf in zip(self.arrays, leaves, strict=False):
+    def write(self, rows: slice, leaves: Sequence[np.ndarray], columns: slice = _ALL) -> None:
+        for array, leaf in zip(self.arrays[columns], leaves, strict=True):
             array[rows] = leaf
 
     def pack(self, rows: slice) -> list[bytes]:
