@@ -1,11 +1,15 @@
+import json
+
 import numpy as np
 
 from tests.support.agents import configure, make_agent, play_unrolls
+from volley.envs.episode_info import MAX_NAMES
 from volley.envs.games import Game
 from volley.rl.core import variables
 from volley.rl.core.monitor import Monitor
 from volley.rl.storage import checkpoints
 from volley.rl.storage.checkpoints import CheckpointConfig
+from volley.rl.storage.counters import Counters, Ending
 from volley.rl.storage.run_storage import RunStorage
 from volley.rl.tables.control import Evaluation, WeightsVersion
 
@@ -68,3 +72,23 @@ def test_the_best_goes_by_evaluations_from_the_first_one_on(tmp_path):
     np.testing.assert_equal(saved("best").policy, played)
     assert (saved("best").counters.frames, saved("best").evaluation_score) == (160, -2)
     assert saved("best-training").counters.frames == 400
+
+
+def test_metrics_keep_to_the_limit_of_info_names_also_after_a_resume(tmp_path, monkeypatch):
+    config = configure("CartPole-v1", agent__optimizer="adam")
+    agent = make_agent(config)
+    batch = play_unrolls(config, agent, length=1)
+    for start in range(2):
+        storage = RunStorage(tmp_path, agent, CheckpointConfig(), start, 0.0, Monitor())
+        for number in range(3):
+            info = {f"{start} {number} {index}": 1.0 for index in range(60)}
+            game = Game(1, 9, False)._replace(info=info)
+            monkeypatch.setattr(Counters, "count", lambda *_, game=game: [Ending(0, 0, game)])
+            storage.count_batch(batch)
+            storage.record_evaluation(Evaluation(WeightsVersion(0, 1, 0), {}, [game]))
+            storage.log()
+        storage.close()
+    lines = (tmp_path / "metrics.jsonl").read_text().splitlines()
+    names = {name for line in lines for name in json.loads(line)}
+    for prefix in ("info/", "evaluation_info/"):
+        assert sum(name.startswith(prefix) for name in names) == MAX_NAMES

@@ -87,6 +87,11 @@ class Records:
         )
         self._append(name, rows.encode())
 
+    def with_columns(self, name: str, info: Mapping[str, float]) -> dict[str, float]:
+        """Gives those numbers of an added game that are within the table's limit of names."""
+        columns = self._further_columns[name]
+        return {key: value for key, value in info.items() if INFO_PREFIX + key in columns}
+
     def add_metrics(self, frames: int, metrics: Mapping[str, float]) -> None:
         self._append(run_files.METRICS, json.dumps({"frames": frames, **metrics}).encode() + b"\n")
         values = [{"tag": name, "simple_value": value} for name, value in metrics.items()]

@@ -104,7 +104,8 @@ class RunStorage:
         self._is_saved = False
         self._records.add_games(run_files.EPISODES, endings, counters.wall_seconds)
         for ending in endings:
-            self.note(dict(ending.game.info), prefix=records.INFO_PREFIX)
+            info = self._records.with_columns(run_files.EPISODES, ending.game.info)
+            self.note(info, prefix=records.INFO_PREFIX)
         return endings
 
     @property
@@ -121,6 +122,7 @@ class RunStorage:
         score = statistics.fmean(game.score for game in games)
         self.note({"evaluation_score": score})
         means = episode_info.means(game.info for game in games)
+        means = self._records.with_columns(run_files.EVALUATIONS, means)
         self.note(means, prefix=f"evaluation_{records.INFO_PREFIX}")
         if self._manager.is_best_evaluation(score):
             self.save()  # or a resume might cut the games that show these weights to be the best
