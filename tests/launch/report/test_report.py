@@ -83,12 +83,29 @@ ACROBOT = {("old", "Acrobot-v1"): [-500, -400], ("new", "Acrobot-v1"): [-100, -1
 
 def test_one_environment_off_atari_has_intervals_in_its_own_units(tmp_path):
     files = texts(load(make_runs(tmp_path, CARTPOLE)))
-    assert r"| new | 400 \[300, 500\] | 400 \[300, 500\] | 2 |" in files["tables.md"]
+    assert r"| new | 400 \[300, 500\] | 400 \[" in files["tables.md"]
+    # The mean's standard error is 100, and t is 12.706 at one degree of freedom.
+    assert float(column(files["aggregates.csv"], "high")[-1]) == pytest.approx(1670.6, abs=0.1)
     assert files["improvement.csv"].splitlines()[1] == "new,old,0.875,0.5,1"
     assert set(column(files["aggregates.csv"], "scale")) == {"raw"}
     shares = column(files["profiles.csv"], "share_above")
     assert (shares[0], shares[-1]) == ("1", "0")
     assert "human" not in files["report.html"].lower()
+
+
+@pytest.mark.parametrize(("runs", "warns"), [(9, True), (10, False)])
+def test_a_bootstrap_of_under_ten_runs_has_a_caveat(tmp_path, runs, warns):
+    files = texts(load(make_runs(tmp_path, {("old", "CartPole-v1"): range(runs)})))
+    assert ("too narrow" in files["tables.md"]) == warns
+
+
+@pytest.mark.parametrize(("key", "value"), [("kwargs", {"g": 5}), ("wrappers", ["a:B"])])
+def test_variants_whose_environments_differ_have_a_caveat(tmp_path, key, value):
+    make_run(tmp_path / "a", [1], "Pendulum-v1")
+    make_run(tmp_path / "b", [2], "Pendulum-v1", env__kwargs={}, env__wrappers=[], agent__epochs=9)
+    assert "variants differ in env" not in texts(load(tmp_path))["tables.md"]
+    make_run(tmp_path / "c", [3], "Pendulum-v1", **{f"env__{key}": value})
+    assert f"variants differ in env.{key}" in texts(load(tmp_path))["tables.md"]
 
 
 def test_several_environments_off_atari_weigh_the_same(tmp_path):
@@ -104,10 +121,12 @@ def test_beside_atari_another_environment_has_statistics_of_its_own(tmp_path):
     pong = {("old", "pong"): [14.6, 14.6], ("new", "pong"): [-20.7, -20.7]}
     files = texts(load(make_runs(tmp_path, CARTPOLE | pong)))
     assert column(files["improvement.csv"], "probability") == ["0"]
-    assert files["environments.csv"].splitlines()[1:] == [
-        "CartPole-v1,old,2,200,100,300,,,,",
-        "CartPole-v1,new,2,400,300,500,old,0.875,0.5,1",
+    rows = [line.split(",") for line in files["environments.csv"].splitlines()[1:]]
+    assert [",".join(row[:4] + row[6:]) for row in rows] == [
+        "CartPole-v1,old,2,200,,,,",
+        "CartPole-v1,new,2,400,old,0.875,0.5,1",
     ]
+    assert [round(float(end)) for row in rows for end in row[4:6]] == [-1071, 1471, -871, 1671]
     assert "Intervals by environment" in files["report.html"]
 
 

@@ -111,6 +111,15 @@ def compare(study: Study) -> Comparison | None:
     profile = functools.partial(estimates.profile, thresholds=thresholds)
     # The median is over environments, so that of one would only repeat its mean.
     statistics = {n: how for n, how in _AGGREGATES.items() if (n, scale.name) != ("Median", "raw")}
+    aggregates = {
+        variant: {
+            name: estimates.student_mean(each[0])
+            if (name, scale.name) == ("Mean", "raw")
+            else estimates.bootstrap(how, each)
+            for name, how in statistics.items()
+        }
+        for variant, each in scores.items()
+    }
     pairs = list(itertools.combinations(scores, 2))
     if len(scores) > _MAX_VARIANTS_FOR_ALL_PAIRS:
         pairs = pairs[: len(scores) - 1]  # each against the first
@@ -119,10 +128,7 @@ def compare(study: Study) -> Comparison | None:
         tasks=[tasks[env] for env in envs],
         left_out=[tasks[env] for env in tried if env not in envs],
         run_counts={variant: [len(env) for env in each] for variant, each in scores.items()},
-        aggregates={
-            variant: {name: estimates.bootstrap(how, each) for name, how in statistics.items()}
-            for variant, each in scores.items()
-        },
+        aggregates=aggregates,
         thresholds=thresholds,
         profiles={variant: estimates.bootstrap(profile, each) for variant, each in scores.items()},
         improvements={
@@ -139,7 +145,7 @@ def by_environment(study: Study) -> list[EnvResult]:
         scores = {v: [np.array(each)] for v in study.variants if (each := _scores(study, v, task))}
         rival = next(iter(scores), "")
         for variant, own in scores.items():
-            mean, chance = estimates.bootstrap(estimates.mean, own), None
+            mean, chance = estimates.student_mean(own[0]), None
             if variant != rival:
                 chance = estimates.bootstrap(estimates.improvement, own, scores[rival])
             results.append(

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from volley.envs.scores import confidence_interval
+
 Scores = Sequence[np.ndarray]
 
 RESAMPLES = 10_000
@@ -54,6 +56,11 @@ def improvement(scores: Scores, rivals: Scores) -> np.ndarray:
         for ours, theirs in zip(scores, rivals, strict=True)
     ]
     return (np.mean(chances, axis=0) + 1) / 2
+
+
+def student_mean(runs: np.ndarray) -> Estimate:
+    """Gives one game's mean with Student's t interval, which keeps its level from a few runs."""
+    return Estimate(runs.mean(), *confidence_interval(runs.tolist()) or ())
 
 
 def bootstrap(statistic: Callable[..., np.ndarray], *samples: Scores) -> Estimate:

@@ -10,11 +10,12 @@ from volley.launch.report.results import Results
 from volley.launch.report.search_results import SearchResults
 from volley.launch.report.study import Study, family, grouped, started_by_family
 from volley.launch.report.tables import count
-from volley.launch.report.variants import budget_frames
+from volley.launch.report.variants import budget_frames, value_of
 from volley.launch.rundir.scoring import short_count
 
 _MAX_NAMES_IN_TITLE = 4
-_FEW_RUNS = 5
+_FEW_RUNS = 5  # of a variant on one environment
+_FEW_RUNS_IN_ALL = 10
 _FEW_TRIALS = 20
 _LATE_ENOUGH = 0.9  # of a run's frames, for its last evaluation
 
@@ -104,6 +105,13 @@ def _about_runs(study: Study) -> Iterator[str]:
     families = grouped(study.scored, lambda entry: family(entry.run)).values()
     if any(len({budget_frames(entry.run) for entry in each}) > 1 for each in families):
         yield "The budgets differ, and so do the learning rates at the cut, which fall over them."
+    pools = grouped(study.scored, lambda entry: entry.task).values()
+    for key in ("env.kwargs", "env.wrappers"):
+        if any(len({value_of(entry.run.settings, key) for entry in each}) > 1 for each in pools):
+            yield (
+                f"The variants differ in {key}. So a higher score may come from an easier task or "
+                "larger rewards, and not from a better agent."
+            )
     if study.rule.pick == "best":
         return
     if study.rule.scores == "evaluation":
@@ -129,7 +137,12 @@ def _about_comparison(study: Study, comparison: Comparison) -> Iterator[str]:
     counts = [runs for each in comparison.run_counts.values() for runs in each]
     if any(max(each) == 1 for each in comparison.run_counts.values()):
         yield f"A variant with one run of each {noun} gets no interval."
-    if min(counts) < _FEW_RUNS and max(counts) > 1:
+    if any(len(each) < sum(each) < _FEW_RUNS_IN_ALL for each in comparison.run_counts.values()):
+        yield (
+            f"Some variant has under {_FEW_RUNS_IN_ALL} runs in all. From so few, bootstrap "
+            "intervals come out too narrow."
+        )
+    elif min(counts) < _FEW_RUNS and max(counts) > 1:
         yield (
             f"Some {noun}s have under {_FEW_RUNS} runs of a variant. From so few, bootstrap "
             "intervals come out too narrow."

@@ -7,7 +7,7 @@ from volley.launch.report import variants
 from volley.launch.report.search_results import SearchResults
 from volley.launch.report.study import grouped
 from volley.launch.report.tables import (
-    INTERVALS,
+    T_INTERVALS,
     Table,
     count,
     decimals_for,
@@ -64,7 +64,7 @@ def _confirmation(results: SearchResults, best: Trial) -> Table:
         )
     caption = (
         f"Mean scores on {count(len(search.fresh_seeds), 'seed')} that no trial had. The score in "
-        f"the search overstates the best trial, which was chosen for it. {INTERVALS}"
+        f"the search overstates the best trial, which was chosen for it. {T_INTERVALS}"
     )
     headings = ["Environment", "Best, in the search", "Best", "Baseline", "P(best > baseline)"]
     return Table("Confirmation on fresh seeds", caption, headings, rows)

@@ -12,7 +12,8 @@ from volley.launch.report.results import Results
 from volley.launch.report.study import Entry, Study, grouped, started_by_family
 from volley.launch.system.display import format_score
 
-INTERVALS = "Brackets hold 95% stratified bootstrap intervals."
+_INTERVALS = "Brackets hold 95% stratified bootstrap intervals."
+T_INTERVALS = "Brackets hold 95% intervals: Student's t for a mean, and otherwise a bootstrap's."
 _NEGLIGIBLE_SHARE = 1e-9  # of a mean. Rounding gives equal scores such a deviation
 
 
@@ -76,7 +77,8 @@ def _aggregates(comparison: Comparison) -> Table:
         ),
     }[comparison.scale]
     headings = ["Variant", *comparison.statistics, "Runs"]
-    return Table(title, f"{caption} {INTERVALS}", headings, rows)
+    intervals = T_INTERVALS if comparison.scale == "raw" else _INTERVALS
+    return Table(title, f"{caption} {intervals}", headings, rows)
 
 
 def _environments(results: Sequence[EnvResult]) -> Table:
@@ -88,7 +90,7 @@ def _environments(results: Sequence[EnvResult]) -> Table:
             rows.append([task, variant, show_estimate(mean, decimals), versus, str(runs)])
     caption = (
         "The mean score in each environment's own units, and the chance that a run beats one of "
-        f"the first variant there. {INTERVALS}"
+        f"the first variant there. {T_INTERVALS}"
     )
     headings = ["Environment", "Variant", "Mean", "P(> first)", "Runs"]
     return Table("Intervals by environment", caption, headings, rows, 2)
@@ -104,7 +106,7 @@ def _improvements(comparison: Comparison) -> Table:
     where = comparison.tasks[0] if comparison.scale == "raw" else f"a random {comparison.noun}"
     caption = (
         f"The chance that a run of X beats a run of Y on {where}, by however little. "
-        f"A tie counts half. {INTERVALS}"
+        f"A tie counts half. {_INTERVALS}"
     )
     return Table("Probability of improvement", caption, ["X", "Y", "P(X > Y)"], rows, 2)
 
