@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.made_up_runs import write_games
 from tests.support.runs import TASKS, Run, is_gone, wait_for
 from tests.support.searches import TEXT, create, drive, peak, play, read, schedule_of
 from tests.support.strategies import respellings
@@ -85,6 +86,37 @@ search:
 def test_a_slip_is_named(tmp_path, section, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, f"envs: CartPole-v1\nsearch: {section}")
+
+
+@pytest.mark.parametrize(
+    ("envs", "ranges", "term"),
+    [
+        ("CartPole-v1", "env.max_episode_frames: [100, 200]", "max_episode_frames"),
+        ("pong", "env.protocol: [classic]", "protocol"),
+        ("[CartPole-v1, pong]", "env.kwargs.mode: [0, 1]", "mode"),
+    ],
+)
+def test_a_search_cannot_vary_what_a_score_means(tmp_path, envs, ranges, term):
+    with pytest.raises(InputError, match=f"changes {term}, so its scores"):
+        read(tmp_path, f"envs: {envs}\nsearch: {{ranges: {{{ranges}}}}}")
+
+
+def test_a_trial_is_not_judged_while_its_evaluation_is_being_played(tmp_path, monkeypatch):
+    monkeypatch.setattr("volley.launch.sweep.search_schedule._WATCH_SECONDS", 0)
+    text = TINY.replace("1000", "1000, evaluator.every_frames: 250").replace("seeds: 2", "seeds: 1")
+    schedule = schedule_of(create(tmp_path, text + "  scores: evaluation\n"))
+
+    def evaluate(run, share, scores):
+        play(run, 0, share)
+        write_games(run.path / "evaluations.csv", [(250 * n, x) for n, x in enumerate(scores, 1)])
+
+    evaluate(first := schedule.next_run(), 1, [10, 20, 30, 40])
+    schedule.record(first, None)
+    second, wanted = schedule.next_run(), []
+    for share, scores in [(0.5, [11]), (0.5, [11, 21]), (0.8, [11, 21]), (0.8, [11, 21, 22])]:
+        evaluate(second, share, scores)
+        wanted.append(schedule.is_wanted(second))
+    assert wanted == [True, True, True, False]
 
 
 def test_a_resume_may_add_trials_but_not_change_what_they_mean(tmp_path):

@@ -73,6 +73,15 @@ def short_count(count: float) -> str:
     return f"{count:.12g}"
 
 
+def awaits_evaluation(run: StoredRun, rule: Rule) -> bool:
+    """Whether the last evaluation that counts for `rule.frames` is missing from the records."""
+    every_frames = run.settings.get("evaluator.every_frames")
+    if not (rule.scores == "evaluation" and rule.frames and every_frames):
+        return False
+    mark_frames = rule.frames * _EVALUATION_SLACK // every_frames * every_frames
+    return max((row[0] for row in run.games(run_files.EVALUATIONS)), default=0) < mark_frames
+
+
 def outcome_of(run: StoredRun, rule: Rule) -> Outcome:
     state = run_state.state_of(run)
     summary = None if state.is_live else run.document(run_files.SUMMARY)
@@ -93,7 +102,8 @@ def outcome_of(run: StoredRun, rule: Rule) -> Outcome:
         outcome.goal_frames = int(curve.frames[reached][0])
         outcome.goal_seconds = float(curve.wall_seconds[reached][0])
 
-    if frames < end_frames or not (rule.frames or is_finished):
+    is_due = is_finished or (rule.frames and not awaits_evaluation(run, rule))
+    if frames < end_frames or not is_due:
         outcome.why_missing = "ended too soon" if is_finished else state.name
     elif not (candidates := _candidates(games, curve, is_full, rule, end_frames)):
         outcome.why_missing = f"no {rule.scores} game"

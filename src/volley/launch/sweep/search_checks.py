@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from volley.common.errors import InputError
+from volley.envs.config import GAMES, AtariConfig
 from volley.launch.config.configure import configure
 from volley.launch.config.resolve import differences, portable
 from volley.launch.config.run_config import RunConfig
@@ -33,8 +34,22 @@ def settled(search: Search) -> tuple[Search, list[Values]]:
         for index, value in enumerate(values):
             if not any(sample.get(key) == value for sample in samples):
                 samples.append(_sample_with(search, extremes, key, index))
+    for sample in samples:
+        check_comparable(search, sample)
     ranges = {key: _typed(search, key, samples) for key in search.ranges}
     return dataclasses.replace(search, ranges=ranges), samples
+
+
+def check_comparable(search: Search, values: Values) -> None:
+    """Refuses values that change what a score means, by themselves or through a preset."""
+    for env in {env in GAMES: env for env in search.envs}.values():  # one of each kind
+        baseline, trial = (_protocol(_config(search, each, env)) for each in ({}, values))
+        for term in baseline | trial:
+            if baseline.get(term) != trial.get(term):
+                raise InputError(
+                    f"search.ranges changes {term}, so its scores on {env} could not be compared "
+                    "with the baseline's. Give all trials one value, under `settings`"
+                )
 
 
 def check_resume(stored: Progress, search: Search) -> None:
@@ -108,6 +123,14 @@ def _terms(search: Search) -> dict[str, Any]:
         **{f"the range of {key}": each._asdict() for key, each in search.ranges.items()},
         **{f"the range of {key}": sorted(labels) for key, labels in search.choices.items()},
     }
+
+
+def _protocol(config: RunConfig) -> dict[str, Any]:
+    """Gives what a report demands that compared runs share."""
+    env = config.env
+    if isinstance(env, AtariConfig):
+        return _ends(config) | {"protocol": env.protocol} | env.changes_to_protocol()
+    return _ends(config) | {"max_episode_frames": env.max_episode_frames}
 
 
 def _ends(config: RunConfig) -> dict[str, Any]:

@@ -11,10 +11,10 @@ from volley.common.errors import InputError
 from volley.launch import tuning
 from volley.launch.config.configure import configure
 from volley.launch.rundir import plugin_copies, run_state, search_folder
-from volley.launch.rundir.scoring import Outcome, Rule, outcome_of
+from volley.launch.rundir.scoring import Outcome, Rule, awaits_evaluation, outcome_of
 from volley.launch.rundir.search_folder import BASELINE, SCORED_SHARES, Trial, Values
 from volley.launch.rundir.sweep_folder import PlannedRun
-from volley.launch.sweep import sweep_file
+from volley.launch.sweep import search_checks, sweep_file
 from volley.launch.sweep.configured_run import ConfiguredRun
 from volley.launch.sweep.setups import naming
 from volley.launch.system import signals
@@ -89,6 +89,7 @@ class SearchSchedule:
         self._live[trial.name] = trial
         say(f"Trial {number}: {describe_values(trial.values)}")
         try:
+            search_checks.check_comparable(self._search, trial.values)
             runs = self._configure({trial.name: trial.values}, self._search.seeds)
         except InputError as error:  # values that each fit may not fit together
             self._end(trial, "failed", str(error))
@@ -118,7 +119,10 @@ class SearchSchedule:
         """Scores a live run each time that it passes one of the shares of its budget."""
         lines, budget = run.setup.directory.recent_metrics(1), run.setup.config.frames
         passed = [s for s in SCORED_SHARES[:-1] if lines and lines[0]["frames"] >= s * budget]
-        if len(passed) > len(trial.scores.get(run.planned.env, {}).get(str(run.planned.seed), [])):
+        scored = len(trial.scores.get(run.planned.env, {}).get(str(run.planned.seed), []))
+        while passed[scored:] and awaits_evaluation(run.as_stored(), self._rule(run, passed[-1])):
+            passed.pop()
+        if passed[scored:]:
             _enter(trial, run, [self._outcome(run, share) for share in passed])
             self._judge(trial)
 
@@ -132,10 +136,12 @@ class SearchSchedule:
         self._judge(trial)
 
     def _outcome(self, run: ConfiguredRun, share: float) -> Outcome:
+        return outcome_of(run.as_stored(), self._rule(run, share))
+
+    def _rule(self, run: ConfiguredRun, share: float) -> Rule:
         options = self._search.options
         frames = max(int(share * run.setup.config.frames), 1) if share < 1 else None
-        rule = Rule(options.scores, frames=frames, window_frames=options.window_frames)
-        return outcome_of(run.as_stored(), rule)
+        return Rule(options.scores, frames=frames, window_frames=options.window_frames)
 
     def _judge(self, trial: Trial) -> None:
         reached = [len(each) for runs in trial.scores.values() for each in runs.values()]
