@@ -30,6 +30,7 @@ class RolloutWorker:
         xla: bool = False,
     ) -> None:
         def act(step: Step, state: Nest, seed: tf.Tensor, frames: tf.Tensor) -> Nest:
+            seed = tf.cast(seed, tf.int32) if xla else seed  # XLA's categorical takes no other
             context = ActContext(seed, frames, tf.constant(list(slots)), is_evaluation)
             return agent.act(step, state, context)
 
