@@ -81,6 +81,8 @@ def _lead(
             has_other_readers = not hosts_inference or bool(config.evaluator.every_frames)
             control = ControlServer(job.control, agent, has_other_readers)
             servers.callback(control.stop)
+            # First, since a hook's file may import Keras, which fails in two threads at once.
+            hooks = Hooks(config.hooks, storage, agent)
             if hosts_inference:
                 choice = "gpu" if device.kind == "GPU" else config.actors.device
                 servers.enter_context(inference.groups(job, 0, 0, choice, channel, control))
@@ -88,7 +90,7 @@ def _lead(
                 learner,
                 control,
                 storage,
-                Hooks(config.hooks, storage, agent),
+                hooks,
                 channel,
                 job.generation,
                 budget_frames=config.frames,
