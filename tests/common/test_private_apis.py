@@ -47,8 +47,24 @@ def test_a_flat_call_equals_the_public_one():
     function = tf.function(lambda x, y: [x - y + captured, None, y], autograph=False)
     concrete = function.get_concrete_function(tf.constant(0.0), tf.constant(0.0))
     captured.assign(10.0)
-    tensors = [tf.constant(5.0), tf.constant(2.0)]
-    assert private_apis.call_concrete_function(concrete, tensors) == [13, None, 2]
+    assert private_apis.direct_call(concrete)([tf.constant(5.0), np.float32(2)]) == [13, None, 2]
+
+
+def test_a_direct_call_that_fails_names_the_line_at_fault():
+    def look_up_a_row(index):
+        return [tf.gather([1, 2], index)]
+
+    concrete = tf.function(look_up_a_row, autograph=False).get_concrete_function(tf.constant(0))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="in look_up_a_row"):
+        private_apis.direct_call(concrete)([np.int32(2)])
+
+
+def test_a_tensor_lies_over_an_aligned_array():
+    memory = np.zeros(256, np.uint8)
+    aligned = memory[-memory.ctypes.data % 64 :][:128]
+    tensor = private_apis.tensor_over(aligned)
+    aligned[0] = 7
+    assert tensor[0] == 7
 
 
 COUNT_LEFTOVERS = """

@@ -23,6 +23,8 @@ _PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36
 _SO_ATTACH_FILTER = 26
 _FILTER_INTERFACE_INDEX = 0xFFFFF008  # SKF_AD_OFF + SKF_AD_IFINDEX
 _PARENT_POLL_SECONDS = 0.2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGEST_HEAP_BLOCK_BYTES = 2**25  # glibc takes no more
 
 
 def set_process_name(name: str) -> None:
@@ -50,6 +52,13 @@ def signal_at_parents_death(number: int) -> None:
         os.kill(os.getpid(), number)
 
     threading.Thread(target=watch, name="parent watch", daemon=True).start()
+
+
+def reuse_freed_memory() -> None:
+    """By itself glibc gives a batch's memory back at once, and the next faults in every page."""
+    if IS_LINUX:
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK_BYTES)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_HEAP_BLOCK_BYTES)
 
 
 def cpu_affinity() -> list[int]:

@@ -8,6 +8,7 @@ before TensorFlow may be imported.
 
 import contextlib
 import ctypes
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,12 +16,48 @@ from typing import Any
 _TP_NEW_OFFSET_BYTES = 312  # in CPython 3.11's PyTypeObject
 
 
-def call_concrete_function(function: Any, tensors: list[Any]) -> Any:
-    """Does `function(*tensors)`, without matching the arguments to the signature."""
-    # Gain: with the public call, an actor's step takes 3 to 4% longer on Pong and 14 to 18% on
-    # CartPole. `tf.raw_ops.StatefulPartitionedCall` is as fast, but it ignores `jit_compile` and
-    # gathers all results on one device.
-    return function._call_flat(tensors, function.captured_inputs)
+def direct_call(function: Any) -> Callable[[Sequence[Any]], list[Any]]:
+    """Gives `function(*leaves)` for a concrete function that returns a list.
+
+    It neither matches the leaves to the signature nor records gradients. They may be arrays, which
+    it treats as `tensor_over` does.
+    """
+    # Gain: the public call and `tf.constant` cost more than a small network's operations.
+    # `tf.raw_ops.StatefulPartitionedCall` ignores `jit_compile`, and gathers all results on one
+    # device.
+    from tensorflow.python.eager import context, execute
+    from tensorflow.python.eager.polymorphic_function import atomic_function
+    from tensorflow.python.framework import errors, ops
+
+    eager, name, captured = context.context(), function.name.decode(), function.captured_inputs
+    options = tuple(itertools.chain(*eager.function_call_options.as_attrs().items()))
+    gaps = [index for index, output in enumerate(function.structured_outputs) if output is None]
+    count, tensor = len(function.outputs), ops.EagerTensor
+
+    def call(leaves: Sequence[Any]) -> list[Any]:
+        device = eager.device_name
+        inputs = [leaf if type(leaf) is tensor else tensor(leaf, device) for leaf in leaves]
+        try:
+            results = execute.execute(name, count, inputs + captured, options, eager) or []
+        except errors.OpError:
+            # Adds the line of Python that made the operation.
+            with atomic_function.InterpolateRuntimeError(function._inference_function):
+                raise
+        for index in gaps:
+            results.insert(index, None)
+        return results
+
+    return call
+
+
+def tensor_over(array: Any) -> Any:
+    """Gives a tensor in an array's own memory if that is aligned, so the array must not change."""
+    # Gain: `tf.constant` copies a batch's screens, and then again to align them.
+    from tensorflow.python.eager import context
+    from tensorflow.python.framework import ops
+
+    context.ensure_initialized()
+    return ops.EagerTensor(array, context.context().device_name)
 
 
 @contextlib.contextmanager

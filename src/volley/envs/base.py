@@ -112,7 +112,9 @@ class BatchedEnv(abc.ABC):
         """Counts one step. `score` is the reward before any wrapper normalised it."""
         before = self._latest
         is_first, is_last = before.step.is_last, is_terminal | is_truncated
-        reward = (np.clip(reward, -1, 1) if self._clips_rewards else reward).astype(np.float32)
+        reward = reward.astype(np.float32)
+        if self._clips_rewards:  # `np.clip` takes several times as long
+            reward = np.minimum(np.maximum(reward, -1), 1)
         self._latest = TimeStep(
             Step(
                 observation, (), reward, is_first, is_last, is_terminal, life_lost, (), action_mask

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from volley.common import private_apis
+from volley.common import linux, private_apis
 from volley.rl.distributed import ports
 
 TPU_VARIABLE = "TPU_LOAD_LIBRARY"
@@ -111,6 +111,7 @@ def start_tensorflow(threads: int, uses_gpu: bool, other_roles: int = 0) -> None
     tf.config.threading.set_intra_op_parallelism_threads(within)
     tf.config.threading.set_inter_op_parallelism_threads(between + other_roles)
     private_apis.stop_tensor_leak()
+    linux.reuse_freed_memory()
 
 
 def silence_first_xla_log() -> None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
-import tree
 
+from volley.common import nests
 from volley.envs import masks
 from volley.envs.base import BatchedEnv
 from volley.envs.specs import Nest
@@ -78,7 +78,7 @@ class RolloutWorker:
             action, extras, state = self._policy(
                 self.latest.step, self.latest.state, seed, np.int64(self._frames)
             )
-            action, extras = tree.map_structure(lambda x: x.numpy(), (action, extras))
+            action, extras = nests.map_structure(lambda x: x.numpy(), (action, extras))
         return self.latest.with_action(action, extras), state
 
     def _legal_action(self, step: Step) -> Nest:

@@ -1,6 +1,5 @@
 """Runs a function as one TensorFlow graph, with as little Python around it as can be."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import tensorflow as tf
 import tree
 
-from volley.common.private_apis import call_concrete_function
+from volley.common import nests
+from volley.common.private_apis import direct_call
 from volley.envs.specs import Nest
 from volley.rl.core.monitor import Monitor
 
@@ -38,6 +38,7 @@ class Traced:
         function = tf.function(flat, autograph=False, jit_compile=self._xla)
         with self._monitor.grace_period():
             self._graph = function.get_concrete_function(*_tensors(args))
+        self._call = direct_call(self._graph)
         return tree.map_structure(lambda x: tf.zeros(x.shape, x.dtype), self._result)
 
     def __call__(self, *args: Nest) -> Nest:
@@ -45,11 +46,13 @@ class Traced:
             return self._function(*tree.unflatten_as(args, _tensors(args)))
         if self._graph is None:
             self.trace(*args)
-        # The first run compiles.
-        with contextlib.nullcontext() if self._has_run else self._monitor.grace_period():
-            results = call_concrete_function(self._graph, _tensors(args))
-        self._has_run = True
-        return tree.unflatten_as(self._result, results)
+        if self._has_run:
+            results = self._call(tree.flatten(args))
+        else:
+            with self._monitor.grace_period():  # the first run compiles
+                results = self._call(tree.flatten(args))
+            self._has_run = True
+        return nests.unflatten_as(self._result, results)
 
 
 def compiled(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:

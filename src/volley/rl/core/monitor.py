@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import time
-from collections.abc import Iterator
 from typing import Any
 
 
@@ -39,11 +38,8 @@ class Stopwatch:
     def lap_seconds(self) -> float:
         return time.monotonic() - self._start
 
-    @contextlib.contextmanager
-    def timing(self, activity: str) -> Iterator[None]:
-        start = time.monotonic()
-        yield
-        self._seconds[activity] += time.monotonic() - start
+    def timing(self, activity: str) -> contextlib.AbstractContextManager[None]:
+        return _Timing(self._seconds, activity)
 
     def lap(self) -> dict[str, float]:
         """Gives each activity's share of the time since the last lap."""
@@ -51,3 +47,16 @@ class Stopwatch:
         self._seconds.clear()
         self._start = time.monotonic()
         return shares
+
+
+class _Timing(contextlib.AbstractContextManager[None]):
+    """A class, since a generator costs three times as much at each of an actor's steps."""
+
+    def __init__(self, seconds: dict[str, float], activity: str) -> None:
+        self._seconds, self._activity = seconds, activity
+
+    def __enter__(self) -> None:
+        self._start = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        self._seconds[self._activity] += time.monotonic() - self._start

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tree
 
-from volley.common import linux, private_apis
+from volley.common import linux, nests, private_apis
 from volley.common.errors import InputError
 from volley.envs.specs import Nest
 from volley.rl.core.graphs import Traced
@@ -19,6 +20,7 @@ from volley.rl.distributed.devices import Device
 from volley.rl.distributed.endpoint import Endpoint
 
 _NCCL_INTERFACE = "NCCL_SOCKET_IFNAME"
+_ALIGNMENT_BYTES = 64
 
 
 class Strategy:
@@ -57,7 +59,7 @@ class Strategy:
     def split(self, nest: Nest, axis: int) -> list[Nest]:
         """Cuts arrays into one share for each device, and copies it there."""
         if self.is_on_host:
-            return [tree.map_structure(tf.convert_to_tensor, nest)]
+            return [nests.map_structure(_to_tensor, nest)]
         shares = []
         for number, device in enumerate(self._devices):
 
@@ -65,7 +67,7 @@ class Strategy:
                 length = leaf.shape[axis] // self.count
                 part = (*[slice(None)] * axis, slice(number * length, (number + 1) * length))
                 with tf.device("CPU"):
-                    return tf.convert_to_tensor(leaf[part])
+                    return _to_tensor(leaf[part])
 
             own = tree.map_structure(share, nest)
             with tf.device(device):
@@ -93,6 +95,16 @@ class Strategy:
     def traced(self, function: Callable[..., Nest], monitor: Monitor) -> Traced:
         """Makes one graph of a function that calls `run`."""
         return Traced(function, monitor, self._compiles_whole)
+
+
+def _to_tensor(array: Any) -> tf.Tensor:
+    """Copies an array once, where TensorFlow would do so to join its rows and to align them."""
+    if not isinstance(array, np.ndarray):
+        return tf.convert_to_tensor(array)
+    memory = np.empty(array.nbytes + _ALIGNMENT_BYTES, np.uint8)
+    aligned = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % _ALIGNMENT_BYTES)
+    aligned[...] = array
+    return private_apis.tensor_over(aligned)
 
 
 def set_nccl_interface(name: str) -> None:
