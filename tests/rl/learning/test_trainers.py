@@ -5,10 +5,13 @@ import tensorflow as tf
 from tests.support.agents import configure, make_agent, play_batch, play_unrolls, update_context
 from volley.agents import AGENTS
 from volley.rl.core import variables
+from volley.rl.core.batch import Batch
 from volley.rl.core.finite import NotFiniteError
+from volley.rl.core.frame_stacks import Unbuilt
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.learning.trainers import make_trainer
+from volley.rl.tables.unrolls import unpack
 
 SMALL = {"agent__envs": 4, "agent__unroll_steps": 8, "agent__minibatch_size": 16}
 
@@ -79,3 +82,30 @@ def test_a_value_that_is_not_finite_is_named_with_its_source():
     batch.steps.reward[1:] = np.inf
     with pytest.raises(NotFiniteError, match=r"value_loss is (inf|nan).* in steps/reward"):
         train_once(config, batch)
+
+
+@pytest.mark.parametrize("lstm_units", [0, 8])  # minibatches of steps, and of whole unrolls
+def test_a_minibatch_builds_its_own_frame_stacks_which_are_those_that_were_played(lstm_units):
+    config = configure("pong", agent__lstm_units=lstm_units, agent__epochs=1, **SMALL)
+    agent, seen = make_agent(config), []
+    batch = play_unrolls(config, agent)
+    rows = unpack(Batch(batch.steps, ()), agent.spec).steps
+    played = zip(rows.observation[:-1].numpy(), rows.extras["log_probability"], strict=False)
+
+    def note(*leaves):
+        seen.extend(zip(*leaves, strict=True))
+
+    def update(minibatch, context):
+        steps = minibatch.steps
+        tf.numpy_function(note, [steps.observation, steps.extras["log_probability"]], [])
+        return {}
+
+    def pairs(rows):
+        return sorted((p, stack.tobytes()) for row in rows for stack, p in zip(*row, strict=True))
+
+    agent.update = update
+    trainer = make_trainer(agent, Strategy(tf.distribute.OneDeviceStrategy("/CPU:0")), 1, Monitor())
+    shares = trainer.to_devices(batch)
+    assert isinstance(trainer._prepare(shares)[0].steps.observation, Unbuilt)
+    list(trainer.train(batch, shares, 0))
+    assert pairs(seen) == pairs(played)

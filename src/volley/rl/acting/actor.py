@@ -16,7 +16,7 @@ from volley.rl.replay.writer import WindowWriter
 from volley.rl.tables import engines
 from volley.rl.tables.control import ControlClient, ControlServer, WeightsVersion
 from volley.rl.tables.unroll_queue import UnrollWriter
-from volley.rl.tables.unrolls import Origin, unroll_table
+from volley.rl.tables.unrolls import Origin, unroll_table, with_newest_screen
 
 _REPORT_SECONDS = 2.0
 
@@ -127,7 +127,9 @@ class Actor:
         round_: int,
     ) -> None:
         worker.on_new_weights(version.frames)
-        timesteps = [worker.step() for _ in range(self._experience.length_steps)]
+        timesteps = [worker.step()]
+        for _ in range(self._experience.length_steps - 1):
+            timesteps.append(with_newest_screen(worker.step(), self._agent.spec))
         last = worker.latest if windows else worker.peek()  # only a loss bootstraps from it
         with worker.stopwatch.timing("writing"):
             if windows:

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-import tree
 
 from volley.envs.specs import Nest
 from volley.envs.step import Step
@@ -15,10 +14,13 @@ class Batch(NamedTuple):
     state: Nest  # [B, ...], the recurrent state before the first row
     importance: Any = ()  # [B] weights, at most 1, that correct for prioritized sampling
 
+    def with_observation(self, observation: Nest) -> "Batch":
+        return self._replace(steps=self.steps._replace(observation=observation))
+
 
 def without_last_row(batch: Batch, **extras: tf.Tensor) -> Batch:
     """Drops the row that was only there to bootstrap from, and adds [T, B] extras to the rest."""
-    steps = tree.map_structure(lambda rows: rows[:-1], batch.steps)
+    steps = select(batch.steps, lambda rows: rows[:-1])
     return batch._replace(steps=steps._replace(extras=dict(steps.extras) | extras))
 
 

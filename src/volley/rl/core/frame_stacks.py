@@ -1,6 +1,7 @@
 """Builds frame stacks from single screens on the device, and only those that are used."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -9,6 +10,16 @@ import tree
 from volley.envs.specs import Nest
 
 _NAME = "volley_frame_stacks"
+
+
+class Unbuilt(NamedTuple):
+    """Frame stacks as the indices of their screens, in a quarter of the bytes."""
+
+    screens: tf.Tensor
+    index: tf.Tensor
+
+    def build(self) -> tf.Tensor:
+        return tf.gather(self.screens, self.index, name=_NAME)
 
 
 def restack(screens: tf.Tensor, is_first: tf.Tensor, lead: int, time_axis: int = 0) -> tf.Tensor:
@@ -22,7 +33,7 @@ def restack(screens: tf.Tensor, is_first: tf.Tensor, lead: int, time_axis: int =
     places = np.arange(length * slots).reshape(screens.shape[:2]).swapaxes(0, time_axis)
     index = tf.where(is_same_episode, places[times], flat.shape[0])
     with_blank = tf.concat([flat, tf.zeros_like(flat[:1])], axis=0)
-    return tf.gather(with_blank, tf.transpose(index, [0, 2, 1]), name=_NAME)
+    return Unbuilt(with_blank, tf.transpose(index, [0, 2, 1])).build()
 
 
 def select(rows: Nest, pick: Callable[[tf.Tensor], tf.Tensor]) -> Nest:
@@ -33,10 +44,15 @@ def select(rows: Nest, pick: Callable[[tf.Tensor], tf.Tensor]) -> Nest:
     """
 
     def of_leaf(leaf: tf.Tensor) -> tf.Tensor:
-        is_gather = tf.is_symbolic_tensor(leaf) and leaf.op.type == "GatherV2"
-        if is_gather and leaf.op.name.rpartition("/")[2].startswith(_NAME):
-            screens, index, _ = leaf.op.inputs
-            return tf.gather(screens, pick(index), name=_NAME)
-        return pick(leaf)
+        parts = unbuilt(leaf)
+        return parts._replace(index=pick(parts.index)).build() if parts else pick(leaf)
 
     return tree.map_structure(of_leaf, rows)
+
+
+def unbuilt(observation: Nest) -> Unbuilt | None:
+    """Gives what stacks from `restack` or `select` are made of, to pass to another graph."""
+    is_gather = tf.is_symbolic_tensor(observation) and observation.op.type == "GatherV2"
+    if is_gather and observation.op.name.rpartition("/")[2].startswith(_NAME):
+        return Unbuilt(*observation.op.inputs[:2])
+    return None

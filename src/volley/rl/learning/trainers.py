@@ -15,6 +15,7 @@ from volley.rl.core.agent import PRIORITY, Agent, Metrics, UpdateContext
 from volley.rl.core.batch import Batch
 from volley.rl.core.experience import Windows
 from volley.rl.core.finite import check_finite
+from volley.rl.core.frame_stacks import Unbuilt, select, unbuilt
 from volley.rl.core.graphs import Traced
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed import replicas
@@ -136,20 +137,24 @@ class UnrollTrainer(Trainer):
     def _replica_prepare(self, packed: Batch) -> Batch:
         batch = self._agent.prepare(unpack(packed, self._agent.spec))
         if self.experience.shuffles_steps:  # an agent may have left the bootstrap row in
-            length = self.experience.length_steps
-            return Batch(tree.map_structure(lambda rows: rows[:length], batch.steps), ())
-        return batch
+            batch = Batch(
+                select(batch.steps, lambda rows: rows[: self.experience.length_steps]), ()
+            )
+        stacks = unbuilt(batch.steps.observation)  # each minibatch builds its own
+        return batch.with_observation(stacks) if stacks else batch
 
     def _replica_update(self, batch: Batch, chosen: tf.Tensor, context: UpdateContext) -> Metrics:
+        if isinstance(stacks := batch.steps.observation, Unbuilt):
+            batch = batch.with_observation(stacks.build())
         if self.experience.shuffles_steps:
 
             def pick(rows: tf.Tensor) -> tf.Tensor:
                 return tf.gather(tf.reshape(rows, [-1, *rows.shape[2:]]), chosen)[None]
 
-            batch = Batch(tree.map_structure(pick, batch.steps), ())
+            batch = Batch(select(batch.steps, pick), ())
         elif self.experience.minibatches > 1:
             batch = Batch(
-                tree.map_structure(lambda rows: tf.gather(rows, chosen, axis=1), batch.steps),
+                select(batch.steps, lambda rows: tf.gather(rows, chosen, axis=1)),
                 tree.map_structure(lambda part: tf.gather(part, chosen), batch.state),
             )
         return self._agent.update(batch, context)

@@ -73,6 +73,15 @@ def packed_spec(step: Step, rows: int, spec: EnvSpec) -> Step:
     return steps._replace(observation=ArraySpec(shape, step.observation.dtype))
 
 
+def with_newest_screen(timestep: TimeStep, spec: EnvSpec) -> TimeStep:
+    """Keeps what is stored of any row but a round's first, so that the stack's memory is reused."""
+    if not spec.is_frame_stack:
+        return timestep
+    return TimeStep(
+        Step(timestep.step.observation[:, -1:].copy(), *timestep.step[1:]), *timestep[1:]
+    )
+
+
 def pack(
     timesteps: Sequence[TimeStep],
     origins: Sequence[Origin],
@@ -135,8 +144,7 @@ def unpack(packed: Batch, spec: EnvSpec) -> Batch:
     is_first, lead = packed.steps.is_first, lead_rows(spec)
     # The first stack is stored as it was seen, with its blanks.
     is_first = tf.pad(is_first[1:], [[lead + 1, 0], [0, 0]])
-    observation = restack(packed.steps.observation, is_first, lead)
-    return packed._replace(steps=packed.steps._replace(observation=observation))
+    return packed.with_observation(restack(packed.steps.observation, is_first, lead))
 
 
 def join(nests: Sequence[Nest], axis: int, combine: Callable[..., np.ndarray] = np.stack) -> Nest:
