@@ -148,15 +148,17 @@ def test_global_generators_give_the_same_games_whatever_else_an_actor_plays():
     for is_disturbed in (False, True):
         with free_endpoint("native") as endpoint:
             server = EnvServer(
-                Share(endpoint, 1, 0, 1), spec, lambda x: make_envs(env, x), Monitor()
+                Share(endpoint, 1, 0, 1),
+                spec,
+                lambda x: make_envs(env, x),
+                Monitor(),
+                takes_turns=True,
             )
-            server.answer(
-                {"kind": "reset", "id": 0, "seeds": [0], "statistics": [], "memory": None}, ()
-            )
-            for number in range(1, 9):
+            server.answer(1, {"kind": "reset", "seeds": [0], "statistics": [], "memory": None}, ())
+            for number in range(2, 10):
                 if is_disturbed:
                     np.random.random(), random.random()
-                server.answer({"kind": "step", "id": number}, ())
+                server.answer(number, {}, ())
             observed.append(server._answer)
             server.close()
     assert observed[0] == observed[1]

@@ -20,6 +20,7 @@ from volley.launch.system.display import Display
 from volley.launch.system.watchdog import Watchdog
 
 _TICK_SECONDS = 0.1
+_PAUSE_SECONDS_PER_ROLE = 0.005
 _LEARNER_STOP_SECONDS = 7.0  # with the next, inside the 10 s in which a signal ends a run
 _OTHERS_STOP_SECONDS = 1.0
 _ROLES_FILE_SECONDS = 4.0
@@ -140,6 +141,8 @@ class Supervisor:
 
     def _poll(self) -> None:
         start = time.monotonic()
+        # Each turn looks at every role, so a turn for each heartbeat would cost their square.
+        time.sleep(min(len(self._workers) * _PAUSE_SECONDS_PER_ROLE, _TICK_SECONDS))
         channels: list[Any] = [pipe for each in self._running for pipe in each.worker.channels]
         channels += self._coordinator.sockets if self._coordinator else []
         has_dead = any(each.worker.exit_code is not None for each in self._running)

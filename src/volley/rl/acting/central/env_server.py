@@ -4,17 +4,19 @@ import contextlib
 import dataclasses
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tree
 import zmq
 
+from volley.common import nests
 from volley.envs import statistics
 from volley.envs.base import BatchedEnv, EnvSpec
 from volley.envs.step import TimeStep
-from volley.rl.acting.central.exchange import TICK_SECONDS, Answer, Buffers, answer_spec
+from volley.rl.acting.central import exchange
+from volley.rl.acting.central.exchange import TICK_SECONDS, Buffers, answer_spec
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed import sockets
 from volley.rl.distributed.endpoint import Endpoint
@@ -46,11 +48,11 @@ def serve_envs(
     monitor: Monitor,
 ) -> None:
     """Answers requests until `Stopped`."""
-    hello = messages.encode({"hello": index, "restarts": restarts})
+    hello = exchange.encode(0, {"hello": index, "restarts": restarts})
     with contextlib.ExitStack() as stack:
         poller, servers = zmq.Poller(), {}
         for share in shares:
-            server = EnvServer(share, spec, make_envs, monitor)
+            server = EnvServer(share, spec, make_envs, monitor, takes_turns=len(shares) > 1)
             servers[server.socket] = stack.enter_context(contextlib.closing(server))
             poller.register(server.socket, zmq.POLLIN)
         while True:
@@ -59,16 +61,20 @@ def serve_envs(
                 if time.monotonic() - server.sent_at > TICK_SECONDS:
                     server.send(hello)
             for socket, _ in poller.poll(round(1000 * TICK_SECONDS)):
-                servers[socket].answer(*messages.decode(socket.recv()))
+                servers[socket].answer(*exchange.decode(socket.recv()))
 
 
 class EnvServer:
-    def __init__(self, share: Share, spec: EnvSpec, make_envs: MakeEnvs, monitor: Monitor) -> None:
+    def __init__(
+        self, share: Share, spec: EnvSpec, make_envs: MakeEnvs, monitor: Monitor, takes_turns: bool
+    ) -> None:
+        """With `takes_turns`, it keeps `np.random` and `random` apart from other groups' draws."""
+        self._takes_turns = takes_turns
         self._share, self._spec, self._make_envs, self._monitor = share, spec, make_envs, monitor
         self._rows = slice(share.start, share.stop)
         self._statistics_column = len(tree.flatten(answer_spec(spec)._replace(statistics=())))
         self._envs: BatchedEnv | None = None
-        self._answered_id, self._answer = None, b""
+        self._answered_number, self._answer = 0, b""
         self._generators: tuple[Any, Any] | None = None
         self.socket = sockets.connect(share.endpoint, messages.MAX_BYTES, _MAX_QUEUED)
         self.sent_at = -np.inf
@@ -78,31 +84,25 @@ class EnvServer:
         with contextlib.suppress(zmq.Again):  # the next hello makes up for it
             self.socket.send(message)
 
-    def answer(self, request: Header, parts: Sequence[Bytes]) -> None:
-        if request["kind"] == "ping":
+    def answer(self, number: int, request: Header, parts: Sequence[Bytes]) -> None:
+        kind = request.get("kind", "step")
+        if kind == "ping":
             return
-        if request["id"] != self._answered_id:
-            is_step = request["kind"] == "step"
-            with self._own_global_generators():
-                timestep = self._step(request, parts) if is_step else self._reset(request)
-            if not timestep:
+        if number != self._answered_number:
+            if self._generators:
+                np.random.set_state(self._generators[0])
+                random.setstate(self._generators[1])
+            timestep = self._step(request, parts) if kind == "step" else self._reset(request)
+            if not (timestep and self._envs):
                 return
-            self._answered_id, self._answer = request["id"], self._encode(request, timestep)
+            if self._takes_turns and self._envs.may_use_global_generators:
+                self._generators = np.random.get_state(), random.getstate()
+            self._answered_number, self._answer = number, self._encode(number, request, timestep)
         self.send(self._answer)
 
     def close(self) -> None:
         self.socket.close()
         self._close_envs()
-
-    @contextlib.contextmanager
-    def _own_global_generators(self) -> Iterator[None]:
-        """Groups take turns by chance, and an environment may draw from `np.random` or `random`."""
-        if self._generators:
-            np.random.set_state(self._generators[0])
-            random.setstate(self._generators[1])
-        yield
-        if self._envs and self._envs.may_use_global_generators:
-            self._generators = np.random.get_state(), random.getstate()
 
     def _reset(self, request: Header) -> TimeStep | None:
         self._buffers = Buffers(self._spec, self._share.slots)
@@ -125,20 +125,22 @@ class EnvServer:
         if "statistics" in request:
             self._envs.load_statistics(statistics.from_json(request["statistics"]), freezes=False)
         own = [array[self._rows].copy() for array in actions.arrays]
-        return self._envs.step(tree.unflatten_as(actions.spec, own))
+        return self._envs.step(nests.unflatten_as(actions.spec, own))
 
-    def _encode(self, request: Header, timestep: TimeStep) -> bytes:
+    def _encode(self, number: int, request: Header, timestep: TimeStep) -> bytes:
         assert self._envs
         step, answers = timestep.step, self._buffers.answers
+        leaves = tree.flatten((step, timestep.episode_return, timestep.episode_steps))
         if self._spec.is_frame_stack:
-            step = step._replace(observation=step.observation[:, -1])
-        answer = Answer(step, timestep.episode_return, timestep.episode_steps, statistics=())
-        answers.write(self._rows, tree.flatten(answer), slice(self._statistics_column))
+            leaves[0] = step.observation[:, -1]
+        answers.write(self._rows, leaves, slice(self._statistics_column))
         if request.get("takes_statistics"):
             taken = tree.flatten(self._envs.take_statistics())
             answers.write(self._rows, taken, slice(self._statistics_column, None))
-        header = {"id": request["id"], "episode_info": list(dict(timestep.episode_info).items())}
-        return messages.encode(header, () if self._buffers.is_shared else answers.pack(self._rows))
+        infos = timestep.episode_info
+        fields = {"episode_info": list(infos.items())} if infos else {}
+        parts = () if self._buffers.is_shared else answers.pack(self._rows)
+        return exchange.encode(number, fields, parts)
 
     def _close_envs(self) -> None:
         envs, self._envs = self._envs, None

@@ -1,6 +1,6 @@
 """What an inference group and its actors exchange.
 
-A request has a new `id`, which its answer repeats, and a `kind`:
+A request has a new number, which its answer repeats, and a `kind`, by default `step`:
 
 | Kind | Fields | Arrays | Answer |
 |---|---|---|---|
@@ -9,7 +9,8 @@ A request has a new `id`, which its answer repeats, and a `kind`:
 | step | statistics, takes_statistics | The actions | The next time steps, and `episode_info` |
 
 An actor that hears nothing says `hello`, with its `restarts`. It then gets any open request again,
-and plays each request only once. Arrays lie in shared memory, or else in the message.
+and plays each request only once. Arrays lie in shared memory, or else in the message. Most messages
+on one host are thus a number alone.
 """
 
 import math
@@ -28,12 +29,25 @@ from volley.envs.base import EnvSpec
 from volley.envs.specs import ArraySpec, Nest
 from volley.envs.statistics import Statistics
 from volley.envs.step import BARE_STEP_SPEC, Step
+from volley.rl.tables.native import messages
+from volley.rl.tables.native.messages import Header
 from volley.rl.tables.packing import Bytes, Packer
 
 TICK_SECONDS = 0.25
 
 _CACHE_LINE_BYTES = 64
 _ALL = slice(None)
+_NUMBER_BYTES = 8
+
+
+def encode(number: int, fields: Header, parts: Sequence[Bytes] = ()) -> bytes:
+    rest = messages.encode(fields, parts) if fields or parts else b""
+    return number.to_bytes(_NUMBER_BYTES, "little") + rest
+
+
+def decode(message: bytes) -> tuple[int, Header, Sequence[Bytes]]:
+    number, rest = int.from_bytes(message[:_NUMBER_BYTES], "little"), message[_NUMBER_BYTES:]
+    return (number, *messages.decode(rest)) if rest else (number, {}, ())
 
 
 class Answer(NamedTuple):

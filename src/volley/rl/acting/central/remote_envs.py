@@ -5,8 +5,8 @@ import dataclasses
 import itertools
 import math
 import os
+import secrets
 import time
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,12 +14,13 @@ import numpy as np
 import tree
 import zmq
 
-from volley.common import linux
+from volley.common import linux, nests
 from volley.envs import statistics
 from volley.envs.base import BatchedEnv, EnvSpec
 from volley.envs.specs import Nest
 from volley.envs.statistics import Statistics
 from volley.envs.step import TimeStep
+from volley.rl.acting.central import exchange
 from volley.rl.acting.central.exchange import TICK_SECONDS, Answer, Buffers
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed import sockets
@@ -31,6 +32,9 @@ from volley.rl.tables.packing import Bytes
 # Gives the seeds of some rows, for environments that have been made so many times before.
 Seeds = Callable[[slice, int], Sequence[int]]
 
+_PING = exchange.encode(0, {"kind": "ping"})
+_ADDRESS_FLAGS = int(zmq.SNDMORE | zmq.NOBLOCK)
+
 
 @dataclasses.dataclass(eq=False)
 class _Actor:
@@ -38,7 +42,7 @@ class _Actor:
     address: bytes = b""
     restarts: int = -1
     resets: int = 0
-    request_id: str | None = None  # until it is answered
+    request_number: int | None = None  # until it is answered
     request: bytes = b""
     is_resetting: bool = True
     sent_at: float = 0.0
@@ -74,8 +78,7 @@ class RemoteEnvs(BatchedEnv):
         self._round_steps, self._patience_seconds = round_steps, patience_seconds
         self._actors = {index: _Actor(rows) for index, rows in rows_by_actor.items()}
         self._by_address: dict[bytes, _Actor] = {}
-        prefix = uuid.uuid4().hex[:12]
-        self._ids = (f"{prefix}-{number}" for number in itertools.count())
+        self._numbers = itertools.count(secrets.randbits(62))  # unlike an earlier group's
         self._steps = 0
         self._latest: Any = None
         self._has_new_statistics = False
@@ -109,7 +112,7 @@ class RemoteEnvs(BatchedEnv):
         for actor in self._actors.values():
             if not actor.is_away:
                 parts = () if self._memory else actions.pack(actor.rows)
-                self._ask(actor, {"kind": "step", **fields}, parts)
+                self._ask(actor, fields, parts)
         return self._await_answers()
 
     def take_statistics(self) -> Statistics:
@@ -126,10 +129,10 @@ class RemoteEnvs(BatchedEnv):
     def _await_answers(self) -> TimeStep:
         actors, ticked_at, waited_seconds = self._actors.values(), time.monotonic(), 0.0
         self._awaited = {actor for actor in actors if not actor.is_away}
-        while self._awaited or not any(actor.answer for actor in actors):
+        while self._awaited or not any(actor.answer is not None for actor in actors):
             with contextlib.suppress(zmq.Again):
                 address, message = self._socket.recv(), self._socket.recv()
-                self._receive(address, *messages.decode(message))
+                self._receive(address, *exchange.decode(message))
             if time.monotonic() - ticked_at > TICK_SECONDS:
                 # Counted in ticks, so that a pause of this process is no actor's silence.
                 ticked_at, waited_seconds = time.monotonic(), waited_seconds + TICK_SECONDS
@@ -137,18 +140,18 @@ class RemoteEnvs(BatchedEnv):
                 self._check_awaited(waited_seconds)
         return self._next()
 
-    def _receive(self, address: bytes, header: Header, parts: Sequence[Bytes]) -> None:
+    def _receive(self, address: bytes, number: int, header: Header, parts: Sequence[Bytes]) -> None:
         if "hello" in header:
             self._greet(self._actors[header["hello"]], address, header["restarts"])
-        elif (actor := self._by_address.get(address)) and header["id"] == actor.request_id:
+        elif (actor := self._by_address.get(address)) and number == actor.request_number:
             if parts:
                 self._buffers.answers.unpack(actor.rows, parts)
-            actor.request_id, actor.answer, actor.is_away = None, header, False
+            actor.request_number, actor.answer, actor.is_away = None, header, False
             self._awaited.discard(actor)
 
     def _greet(self, actor: _Actor, address: bytes, restarts: int) -> None:
         if address == actor.address:
-            if actor.request_id and time.monotonic() - actor.sent_at > TICK_SECONDS:
+            if actor.request_number and time.monotonic() - actor.sent_at > TICK_SECONDS:
                 self._send_request(actor)
         elif restarts > actor.restarts:
             self._by_address.pop(actor.address, None)
@@ -159,7 +162,7 @@ class RemoteEnvs(BatchedEnv):
 
     def _check_awaited(self, waited_seconds: float) -> None:
         for actor in list(self._awaited) if self._patience_seconds < math.inf else ():
-            is_gone = actor.address and not self._send(actor, messages.encode({"kind": "ping"}))
+            is_gone = actor.address and not self._send(actor, _PING)
             if is_gone or (actor.is_resetting and waited_seconds > self._patience_seconds):
                 self._awaited.remove(actor)
                 actor.is_away = True
@@ -181,9 +184,9 @@ class RemoteEnvs(BatchedEnv):
         self._ask(actor, request)
 
     def _ask(self, actor: _Actor, request: Header, parts: Sequence[Bytes] = ()) -> None:
-        actor.request_id, actor.answer = next(self._ids), None
-        actor.is_resetting = request["kind"] == "reset"
-        actor.request = messages.encode(request | {"id": actor.request_id}, parts)
+        actor.request_number, actor.answer = next(self._numbers), None
+        actor.is_resetting = request.get("kind") == "reset"
+        actor.request = exchange.encode(actor.request_number, request, parts)
         self._send_request(actor)
 
     def _send_request(self, actor: _Actor) -> None:
@@ -193,20 +196,21 @@ class RemoteEnvs(BatchedEnv):
     def _send(self, actor: _Actor, message: bytes) -> bool:
         """Gives whether the actor is connected."""
         try:
-            self._socket.send_multipart([actor.address, message], zmq.NOBLOCK)
+            self._socket.send(actor.address, _ADDRESS_FLAGS)  # `send_multipart` is twice as slow
+            self._socket.send(message, zmq.NOBLOCK)
         except zmq.ZMQError as error:
             return error.errno != zmq.EHOSTUNREACH
         return True
 
     def _next(self) -> TimeStep:
         answers = self._buffers.answers
-        answer: Answer = tree.unflatten_as(answers.spec, [each.copy() for each in answers.arrays])
+        answer: Answer = nests.unflatten_as(answers.spec, map(np.ndarray.copy, answers.arrays))
         step, infos = answer.step, dict[int, Any]()
         for actor in self._actors.values():
-            if actor.answer:
-                infos |= {actor.rows.start + i: info for i, info in actor.answer["episode_info"]}
-            else:
+            if actor.answer is None:
                 _fill(answer, actor.rows)
+            elif ended := actor.answer.get("episode_info"):
+                infos |= {actor.rows.start + row: info for row, info in ended}
             if actor.is_resetting:
                 for moments in answer.statistics:
                     moments.count[actor.rows] = 0
