@@ -14,6 +14,15 @@ def test_the_work_of_a_descendant_that_ended_still_counts(tmp_path):
     assert used.readings[-1].core_seconds >= 0.35
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux's processes take a role's name")
+def test_a_roles_work_goes_by_the_name_of_its_process(tmp_path):
+    name = "from volley.common import linux; linux.set_process_name('volley inference 3')"
+    used = usage.run([sys.executable, "-c", f"{name}\n{SPINNER}\ntime.sleep(1.2)"], tmp_path)
+    end_seconds = used.readings[-1].seconds
+    assert used.busy_cores(0, end_seconds, "inference") * end_seconds >= 0.35
+    assert used.busy_cores(0, end_seconds, "actor") == 0
+
+
 def test_busy_cores_are_those_between_the_two_moments():
     readings = [(0, 0, 0), (2, 1, 30), (4, 5, 70), (6, 9, 50), (7, 3, 0)]
     used = usage.Usage([usage.Reading(*each) for each in readings])

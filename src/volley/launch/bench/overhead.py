@@ -20,6 +20,13 @@ from volley.launch.system import cores, forking, runtime
 
 _AGENTS = ("ppo", "impala", "dqn", "apex")
 _FEW_AND_MANY_ACTORS = (2, 16)
+# One inference worker's part of a large machine.
+_MANY_ENVS = {
+    "actors": 8,
+    "actors.inference": "central",
+    "agent.envs": 128,
+    "agent.unroll_steps": 16,
+}
 
 
 def bench_overhead(layers: Sequence[Layer], seconds: float, as_json: bool) -> None:
@@ -48,6 +55,7 @@ def bench_overhead(layers: Sequence[Layer], seconds: float, as_json: bool) -> No
         run(configure("ppo", {"actors": count, "actors.inference": inference}), bare[-1] / 4)
         for count, inference in zip(_FEW_AND_MANY_ACTORS, ("local", "central"), strict=True)
     )
+    large = run(configure("ppo", free_network.SETTINGS, _MANY_ENVS), bare[-1])
     with runtime.native_output_to(Path(os.devnull)):
         free_ppo = configure("ppo", free_network.SETTINGS)
         taken_in = forking.call_in_child(lambda: intake.frames_per_second(free_ppo, seconds))
@@ -57,6 +65,7 @@ def bench_overhead(layers: Sequence[Layer], seconds: float, as_json: bool) -> No
         "many_actors_cost": many["core_seconds_per_frame"] / few["core_seconds_per_frame"],
         "actor_private_bytes": many["actor_private_bytes"],
         "intake_frames_per_second": taken_in,
+        "central_core_seconds_per_frame": large["core_seconds_per_frame_by_role"],
     }
     print(json.dumps(result) if as_json else _describe(result), flush=True)
 
@@ -79,5 +88,9 @@ def _describe(result: dict[str, Any]) -> str:
         f"CPU time a frame, {many} central actors over {few} local": f"{cost:.2f}",
         f"Private memory of one of the {many}, MB": f"{result['actor_private_bytes'] / 1e6:.0f}",
         "Frames/s that one learner takes in": f"{result['intake_frames_per_second']:,.0f}",
+        **{
+            f"CPU time a frame of a large central run, µs: {role}": f"{seconds * 1e6:.1f}"
+            for role, seconds in result["central_core_seconds_per_frame"].items()
+        },
     }
     return "\n".join(f"{name:<56}{value:>10}" for name, value in rows.items())

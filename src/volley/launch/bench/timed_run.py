@@ -31,11 +31,15 @@ def timed_run(config: RunConfig) -> dict[str, Any]:
     }
     rate = summary["frames_per_second"]
     start_up_seconds = max(line.get("start_up_seconds", 0) for line in metrics)
-    busy_cores = used.busy_cores(start_up_seconds, summary["wall_seconds"])
+    span_seconds = start_up_seconds, summary["wall_seconds"]
+    busy_cores = used.busy_cores(*span_seconds)
     return {
         "frames_per_second": rate,
         "busy_cores": busy_cores,
         "core_seconds_per_frame": busy_cores / rate,
+        "core_seconds_per_frame_by_role": {
+            role: used.busy_cores(*span_seconds, role) / rate for role in usage.ROLES
+        },
         "time_shares": shares,
         "start_up_seconds": start_up_seconds,
         "peak_resident_bytes": used.peak_resident_bytes,
