@@ -8,9 +8,9 @@ ARG EXTRAS=gpu
 
 COPY constraints.txt pyproject.toml README.md LICENSE /opt/volley/
 COPY src /opt/volley/src
-# A job may be given a dataset or a MuJoCo environment.
+# A job may be given a dataset, a MuJoCo environment or a tracker.
 RUN pip install --no-cache-dir -c /opt/volley/constraints.txt \
-    "/opt/volley[data,mujoco${EXTRAS:+,$EXTRAS}]" \
+    "/opt/volley[data,mlflow,mujoco,wandb${EXTRAS:+,$EXTRAS}]" \
     && python -c "import tensorflow, ale_py, pyarrow"
 
 # Where the service mounts the GPU's driver.

@@ -102,7 +102,7 @@ def test_the_image_has_the_extras_that_a_job_may_use(shell, given, more):
     default, line = (re.search(f"^{start}(.*)", text, re.M)[1] for start in ("ARG EXTRAS=", "RUN "))
     extras = default if given is None else given
     *_, package = shell(f"EXTRAS={extras}; {line}", pip='echo "$@"', python="").stdout.split()
-    assert Requirement(Path(package).name).extras == {"data", "mujoco", *more}
+    assert Requirement(Path(package).name).extras == {"data", "mlflow", "mujoco", "wandb", *more}
 
 
 @pytest.mark.slow

@@ -22,6 +22,22 @@ SOURCE_LINE = f"export PYTHONPATH={shlex.quote(os.environ.get('PYTHONPATH', ''))
 _TASK = "SpotUntilDone"
 _PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 _KNOCK = "import socket, sys; socket.create_connection(tuple(sys.argv[1:]), 2); print(1)"
+# A file for each, so that each must travel by itself.
+_OWN_FILES = {
+    "wrapper.py": """
+import gymnasium
+def tipping(env):
+    return gymnasium.wrappers.TransformReward(env, lambda reward: reward + 20 * (reward > 1))
+""",
+    "schedule.py": "def rising(progress): return 0.01 + progress / 2",
+    "hook.py": """
+from volley import extend
+class Counting(extend.Hook):
+    def on_episode_end(self, run, episode):
+        run.state["games"] = run.state.get("games", 0) + 1
+        run.log("games", run.state["games"])
+""",
+}
 
 
 def require(*programs):
@@ -188,6 +204,24 @@ class Site:
         often = sets(checkpoint__every_seconds=0.5, learner__log_seconds=0.5)
         budget = "--frames=1B", "--stop_at_score=50"
         return f"--run_dir={self.run.path}", f"--agent={agent}", self.task(_TASK), *budget, *often
+
+    def own_code(self):
+        """Gives settings that add a user's hook, keyword, wrapper and schedule to `training`."""
+        for name, code in _OWN_FILES.items():
+            (self.home / name).write_text(code)
+        return sets(
+            hooks=f"{self.home}/hook.py:Counting",
+            env__kwargs__fortune=300,
+            env__wrappers=f"{self.home}/wrapper.py:tipping",
+            agent__entropy_weight=f"{self.home}/schedule.py:rising",
+        )
+
+    def assert_own_code_ran(self):
+        assert {row["score"] for row in self.run.rows()} - {0, 1} in ({320}, {321}, {320, 321})
+        *_, before, last = lines = [line for line in self.run.metrics if "hooks/games" in line]
+        assert before["episodes"] < last["hooks/games"] <= last["episodes"]
+        weights = [line["schedules/entropy_weight"] for line in lines]
+        assert 0.01 <= weights[0] < weights[-1] < 0.01 + last["frames"] / 1e9 / 2
 
     def await_learning(self):
         def has_learned():

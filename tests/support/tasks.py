@@ -177,9 +177,12 @@ def _strikes(fault):
 class SpotUntilDone(Spot):
     """Pays a fortune once the current folder has a file named `done`, to reach a stop score."""
 
+    def __init__(self, fortune=100):
+        self.fortune = fortune
+
     def step(self, action):
         picture, reward, *rest = super().step(action)
-        return picture, reward + 100 * Path("done").exists(), *rest
+        return picture, reward + self.fortune * Path("done").exists(), *rest
 
 
 class Lossy(Spot):

@@ -17,6 +17,7 @@ from volley.launch.trackers import process
 # A developer's own settings would send a test's run elsewhere.
 LOCAL = {"WANDB_MODE": "offline", "WANDB_DIR": "", "WANDB_PROJECT": "", "MLFLOW_TRACKING_URI": ""}
 LOCAL |= {"MLFLOW_EXPERIMENT_NAME": ""}
+MLFLOW_FINISHED, MLFLOW_FAILED = 3, 4
 _BLOCK_BYTES, _HEADER_BYTES = 32_768, 7
 
 
@@ -53,6 +54,12 @@ class MlflowRun:
     def metric(self, name):
         rows = map(str.split, self.text(f"metrics/{name}").splitlines())
         return [(int(row[2]), float(row[1])) for row in rows]
+
+    def assert_follows(self, run):
+        """Holds for a run that has finished, and has never gone back to a checkpoint."""
+        assert self.status == MLFLOW_FINISHED
+        assert self.metric("episodes") == [(m["frames"], m["episodes"]) for m in run.metrics]
+        assert self.text("tags/summary/weights_sha256") == run.summary["weights_sha256"]
 
 
 def wandb_records(path):

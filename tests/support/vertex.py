@@ -234,6 +234,7 @@ class Replicas:
             f"CLUSTER_SPEC={describe([f'workerpool{number}' for number in range(4)])}",
             f"TF_CONFIG={describe(['chief', 'worker', 'ps', 'evaluator'])}",
             f"PATH={Path(EXECUTABLE).parent}:/usr/bin:/bin",
+            "MLFLOW_TRACKING_URI=",
         ]
         inside = ["chroot", "root", "env", f"--chdir={folder}", *variables]
         with (folder / f"{host.name}-container.log").open("ab") as log:

@@ -21,6 +21,7 @@ TRIAL = "trial.json"  # in the folder of each of its trials
 # Folders
 CHECKPOINTS = "checkpoints"
 LOGS = "logs"
+MLFLOW_STORE = "mlruns"  # on Vertex AI. Elsewhere it is in the current folder
 PLUGINS = "plugins"
 REPLAY = "replay"
 TENSORBOARD = "tensorboard"

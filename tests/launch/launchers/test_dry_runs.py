@@ -8,22 +8,25 @@ from pathlib import Path
 import pytest
 
 from tests.support.runs import EXECUTABLE
+from volley.common import extras
 from volley.common.errors import InputError
 from volley.launch.config import cluster_file
-from volley.launch.config.cluster import Cluster, Group
+from volley.launch.config.cluster import Cluster, Group, RaySettings
+from volley.launch.config.configure import configure
 from volley.launch.config.resolve import resolve
-from volley.launch.launchers import ray, slurm, ssh
+from volley.launch.launchers import dispatch, ray, sbatch, slurm, ssh, tracker_checks
 from volley.launch.launchers.plan import Plan
+from volley.launch.rundir import plugin_copies
 from volley.launch.supervisor.launch_spec import LaunchSpec
 
 EXAMPLES = Path(__file__).parents[3] / "examples/clusters"
 ODD = 'it\'s $HOME; `id` "é"'
 
 
-def shown(launcher, text, folder, capsys):
+def shown(launcher, text, folder, capsys, settings=None):
     (folder / "c.yaml").write_text(text)
     launch_spec = LaunchSpec(cluster_file.read(folder / "c.yaml"), run_dir=str(folder / ODD))
-    launcher.launch(Plan(resolve(), launch_spec, is_dry_run=True))
+    launcher.launch(Plan(resolve(settings or {}), launch_spec, is_dry_run=True))
     return capsys.readouterr().out
 
 
@@ -56,6 +59,54 @@ def test_slurm_asks_for_what_the_roles_need(tmp_path, capsys):
     for flag in ("nodes=2", "cpus-per-task=8", "mem=4096M", "partition=cpu", "account=my-lab"):
         assert f"#SBATCH --{flag}\n" in actors
     assert "gres" not in actors and script.count("respawn step") == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "cpus"),
+    [
+        ("actor: {count: 2}", {"actors.inference": "central"}, [7]),
+        ("learner: {accelerator: gpu}", {"actors.inference": "central"}, [4]),
+        ("slurm: {nodes: 2}", {"actors.inference_workers": 3}, [5, 2]),
+    ],
+)
+def test_slurm_adds_a_cpu_for_each_inference_worker(tmp_path, capsys, text, settings, cpus):
+    script = shown(slurm, text, tmp_path, capsys, settings)
+    assert re.findall(r"--cpus-per-task=(\d+)", script) == list(map(str, cpus))
+
+
+def test_actors_get_no_gpus_that_central_inference_would_leave_idle(tmp_path):
+    flags = {"launcher": "slurm", "actors.inference": "central"}
+    setup = configure([{}, flags], str(tmp_path), Cluster(actor=Group(accelerator="gpu")))
+    with pytest.raises(InputError, match="actors' GPUs would stand idle"):
+        dispatch.launch(setup, is_dry_run=True)
+
+
+def test_a_tracker_that_would_lack_its_extra_or_its_variables_is_noticed(monkeypatch, capsys):
+    monkeypatch.setattr(extras, "is_installed", lambda _: False)
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_API_KEY", "made-up")
+    with pytest.raises(InputError, match="needs the extra 'wandb'"):
+        tracker_checks.check("wandb", "slurm", Cluster())
+    tracker_checks.check("wandb", "slurm", Cluster(command="/elsewhere/volley"))
+    assert not capsys.readouterr().err
+    tracker_checks.check("wandb", "ray", Cluster(ray=RaySettings("auto"), env={"WANDB_MODE": "a"}))
+    warning = capsys.readouterr().err
+    assert "WANDB_API_KEY" in warning and not re.search("WANDB_MODE|made-up", warning)
+
+
+def test_slurm_copies_a_hook_that_a_resume_adds(tmp_path, monkeypatch):
+    for name in ("check", "submit"):
+        monkeypatch.setattr(sbatch, name, lambda *_: None)
+    monkeypatch.setattr(plugin_copies, "use", lambda _: None)  # in this process
+    files = {name: tmp_path / f"{name}.py" for name in ("first_hook", "later_hook")}
+    for code, count in (("old", 1), ("new", 2)):
+        for path in files.values():
+            path.write_text(code)
+        sources = plugin_copies.read({name: str(files[name]) for name in list(files)[:count]})
+        launch_spec = LaunchSpec(Cluster(), run_dir=str(tmp_path / "run"), plugins=sources)
+        slurm.launch(Plan(resolve(), launch_spec, is_dry_run=False))
+    copies = sorted(tmp_path.glob("run/plugins/*/*.py"))
+    assert [path.read_text() for path in copies] == ["old", "new"]
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.runs import wait_for
+from tests.support.runs import sets, wait_for
+from tests.support.trackers import MlflowRun
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-RAY = f"RAY_USAGE_STATS_ENABLED=0 {Path(sys.executable).with_name('ray')} start"
+# From another folder than the launcher's, in which the task looks for `done`.
+RAY = f"env --chdir=/ RAY_USAGE_STATS_ENABLED=0 {Path(sys.executable).with_name('ray')} start"
 SMALL = "--num-cpus=2 --object-store-memory=100000000"
 # A node that must learn its agents' ports gives them 15 s, which a busy machine overruns.
 PORTS = "--dashboard-agent-grpc-port=7001 --metrics-export-port=7002 --runtime-env-agent-port=7003"
@@ -33,10 +35,13 @@ def test_a_run_learns_on_two_nodes_and_what_dies_is_restarted(site):
         ray: {address: "10.77.0.1:6379"}
         learner: {cpus: 2}
         actor: {count: 2, cpus: 1}
+        env: {MLFLOW_TRACKING_URI: ""}
     """)
-    launcher = site.start(site.head, "train", "--launcher=ray", cluster, *site.training("ppo"))
+    command = "train", "--launcher=ray", cluster, *site.training("ppo"), *site.own_code()
+    command += "--tracker=mlflow", *sets(actors__inference_workers=2)
+    launcher = site.start(site.head, *command)
     site.await_learning()
-    assert [role["host"] for role in run.json("roles.json")] == ["head", "left", "left"]
+    assert [role["host"] for role in run.json("roles.json")] == ["head"] * 3 + ["left"] * 2
 
     first = run.pids["actor 1"]
     rays_actor = next(p for p in psutil.Process(first).parents() if p.name().startswith("ray::"))
@@ -44,6 +49,8 @@ def test_a_run_learns_on_two_nodes_and_what_dies_is_restarted(site):
     wait_for(lambda: run.pids["actor 1"] not in (first, None))
     run.await_progress()
     assert "Restarting the command of actor 1" in site.finish(launcher)
+    site.assert_own_code_ran()
+    MlflowRun(site.folder / "mlruns").assert_follows(run)
     wait_for(lambda: not any(host.processes("--launch_spec") for host in site.hosts))
 
 

@@ -1,5 +1,7 @@
+import os
 import re
 import shlex
+import signal
 import sys
 import time
 
@@ -7,7 +9,8 @@ import pytest
 
 from tests.launch.launchers.test_dry_runs import shown
 from tests.support import slurm
-from tests.support.runs import wait_for
+from tests.support.runs import sets, wait_for
+from tests.support.trackers import LOCAL, MlflowRun
 from volley.launch.launchers import slurm as launcher
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -26,9 +29,10 @@ sbatch.submit(sys.stdin.read(), pathlib.Path.cwd())
 """
 
 
-def submit(site, cluster, status=0):
-    command = "train", "--launcher=slurm", site.cluster(cluster), *site.training("ppo")
-    return site.volley.finish(site.start(site.head, *command), status)
+def submit(site, cluster, *flags, status=0):
+    command = "train", "--launcher=slurm", site.cluster(cluster), *site.training("ppo"), *flags
+    env = LOCAL | {"HOME": str(site.folder)}
+    return site.volley.finish(site.start(site.head, *command, env=env), status)
 
 
 def finish(site, starts):
@@ -51,18 +55,25 @@ def test_a_run_learns_on_three_nodes_and_requeues_ahead_of_the_time_limit(site):
         slurm: {nodes: 3, partition: learning, actor_partition: acting, time: "1:00:00"}
         actor: {count: 2, memory_gib: 1}
     """
-    job = re.search(r"Submitted job (\d+)", submit(site, cluster).stdout)[1]
+    flags = *site.own_code(), "--tracker=mlflow", *sets(actors__inference="central")
+    job = re.search(r"Submitted job (\d+)", submit(site, cluster, *flags).stdout)[1]
     submitted_at = time.monotonic()
     wait_for(lambda: slurm.nudge(site) or "RUNNING" in site.head.shell("squeue -h -o %T"))
     site.await_learning()
-    assert [role["host"] for role in site.run.json("roles.json")] == ["head", "left", "right"]
-    assert "has a job in the queue" in submit(site, cluster, 2).stderr
+    places = [role["host"] for role in site.run.json("roles.json")]
+    assert places == ["head", "head", "left", "right"]
+    assert "has a job in the queue" in submit(site, cluster, status=2).stderr
     minutes = int((time.monotonic() - submitted_at) / 60) + 2  # within the warning's reach
     site.head.shell(f"scontrol update JobId={job} TimeLimit={minutes}")
     wait_for(lambda: "Restarts=1" in site.head.shell(f"scontrol show job {job}"), seconds=300)
     lengthen = f"scontrol update JobId={job} TimeLimit=60 && squeue -h -o %T"
     wait_for(lambda: slurm.nudge(site) or "RUNNING" in site.head.shell(lengthen, check=False), 300)
+    wait_for(lambda: len(site.run.json("starts.json")) == 2, seconds=300)
+    (tracker,) = site.head.processes("sender.main")
+    os.kill(tracker, signal.SIGTERM)  # which scancel sends to every process
     finish(site, starts=2)
+    site.assert_own_code_ran()
+    MlflowRun(site.folder / "mlruns").assert_follows(site.run)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +118,8 @@ def test_an_actors_step_inherits_the_set_up_and_nothing_of_other_nodes_or_jobs(
 
 def test_a_run_on_one_node_comes_back_from_pre_emption_with_the_plug_in_as_submitted(site):
     slurm.start(site)
-    assert "invalid partition" in submit(site, "slurm: {partition: nowhere}", 2).stderr.lower()
+    refusal = submit(site, "slurm: {partition: nowhere}", status=2).stderr
+    assert "invalid partition" in refusal.lower()
     assert not site.run.path.exists()
     submit(site, "slurm: {setup: [export GREETING=hello], wrapper: nice -n 1}")
     (site.home / "tasks.py").write_text("broken")

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from tests.support import hosts, vertex
-from tests.support.runs import TRUSTED, Run, wait_for
+from tests.support.runs import TRUSTED, Run, sets, wait_for
+from tests.support.trackers import MlflowRun
 from volley.common import settings
 from volley.launch.config.cluster import Cluster
 from volley.launch.launchers.vertex import custom_job, machines
@@ -187,7 +188,8 @@ def test_the_submitted_commands_train_through_restarts_and_resume_in_a_second_jo
         container.terminate()
         assert container.wait(120) == status
 
-    job, run = submit(*site.training("impala")[1:])
+    flags = *site.own_code(), "--tracker=mlflow", *sets(actors__inference_workers=0)
+    job, run = submit(*site.training("impala")[1:], *flags)
     site.run = Run(replicas.buckets / run.removeprefix("gs://"))
     early = replicas.start(job, pool=1, index=1)
     wait_for(lambda: "Waiting for the primary replica" in replicas.log(site.right))
@@ -226,7 +228,8 @@ def test_the_submitted_commands_train_through_restarts_and_resume_in_a_second_jo
         end(container, status)
     site.await_no_process()
     job["state"] = "JOB_STATE_CANCELLED"
-    (site.home / "tasks.py").unlink()
+    for path in site.home.glob("*.py"):
+        path.unlink()
     (site.folder / "done").touch()
     job, _ = submit(f"--run_dir={run}", "--actors=1", "--set=learner.count=2", TRUSTED)
     primary, learner, actor = (replicas.start(job, pool) for pool in range(3))
@@ -237,4 +240,6 @@ def test_the_submitted_commands_train_through_restarts_and_resume_in_a_second_jo
     assert (log.count("Training impala"), log.count("Resuming from")) == (3, 2)
     assert "Learner 1 has joined from left" in log and "Reached the stop score" in log
     site.run.assert_whole_records()
+    site.assert_own_code_ran()
+    MlflowRun(site.run.path / "mlruns").assert_follows(site.run)
     assert {path.name for path in site.home.iterdir()} <= {"__pycache__"}

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import slurm
 from tests.support.made_up_runs import write_games
 from tests.support.runs import TASKS, Run, is_gone, wait_for
 from tests.support.searches import TEXT, create, drive, peak, play, read, schedule_of
 from tests.support.strategies import respellings
+from tests.support.trackers import LOCAL
 from volley.common.errors import InputError
 from volley.launch.cli.commands import sweep
 from volley.launch.config.cluster import Cluster
@@ -251,3 +253,28 @@ def test_the_command_resumes_after_a_kill(volley):
     assert config == out / "trial-001/Recall/seed-2/config.json"
     assert json.loads(config.read_text())["agent"]["clip"] == 0.4
     assert json.loads(volley("status", out, "--json").stdout)["counts"] == {"finished": 3}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_slurm_tracks_the_trials_and_confirms_the_best(site):
+    out, schedule = site.home / "out é", site.home / "schedule.py"
+    schedule.write_text("def falling(progress): return 0.3 - progress / 10")
+    (site.home / "s.yaml").write_text(
+        f"envs: ['{TASKS}:Recall']\nsettings: {{frames: 2k, tracker: mlflow}}\nsearch:\n"
+        f"  trials: 1\n  confirmation_seeds: 1\n  ranges: {{agent.clip: ['{schedule}:falling']}}"
+    )
+    slurm.start(site)
+    command = "sweep", site.home / "s.yaml", f"--out={out}", "--launcher=slurm"
+    search = site.start(site.head, *command, env=LOCAL)
+    wait_for(lambda: (out / "plugins/index.json").exists() or search.poll() is not None, 300)
+    schedule.write_text("broken")
+    site.volley.finish(search)
+    wait_for(lambda: slurm.is_queue_empty(site), seconds=400)
+    assert search_folder.read(out).best.number == 1
+    runs = stored_runs.find([str(out)])
+    assert [run_state.state_of(run).name for run in runs] == ["finished"] * 3
+    assert 0.2 < Run(out / "trial-001/Recall/seed-2").metrics[-1]["schedules/clip"] < 0.3
+    variants = [path.read_text() for path in site.folder.glob("mlruns/*/*/tags/variant")]
+    assert sorted(variants) == ["baseline", "trial-001", "trial-001"]
+    site.await_no_process()

@@ -9,13 +9,12 @@ import pytest
 from tests.support import hooks
 from tests.support.isolation import isolated
 from tests.support.runs import sets
-from tests.support.trackers import LOCAL, MlflowRun
+from tests.support.trackers import LOCAL, MLFLOW_FAILED, MlflowRun
 from volley.launch.rundir import run_state, stored_runs
 from volley.rl.storage import checkpoints
 
 RAISING, COUNTING = (f"{hooks.__file__}:{name}" for name in ("Raising", "Counting"))
 EARLY_STOPPING = f"{Path(__file__).parents[3]}/examples/early_stopping.py:EarlyStopping"
-MLFLOW_FINISHED, MLFLOW_FAILED = 3, 4
 
 
 def state_of(run):
@@ -55,8 +54,7 @@ def test_a_tracked_run_loses_nothing_to_a_hook_that_raises_and_is_stopped_by_ano
         assert line.get("learning_rate") == expected or line["frames"] < 500
 
     tracked = MlflowRun(store)
-    assert (state_of(run), tracked.status) == ("finished", MLFLOW_FINISHED)
-    assert tracked.metric("episodes") == [(m["frames"], m["episodes"]) for m in run.metrics]
+    assert state_of(run) == "finished"
+    tracked.assert_follows(run)
     assert tracked.text("params/agent.name") == "dqn"
     assert tracked.text("tags/evaluator.every_frames") == "1000"
-    assert tracked.text("tags/summary/weights_sha256") == run.summary["weights_sha256"]

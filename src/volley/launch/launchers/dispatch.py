@@ -11,9 +11,10 @@ from volley.envs.factory import probe_spec
 from volley.launch.config.cluster import Cluster
 from volley.launch.config.configure import Setup
 from volley.launch.config.resolve import portable
+from volley.launch.launchers import tracker_checks
 from volley.launch.launchers.plan import Plan
 from volley.launch.preflight import run_checks
-from volley.launch.roles.job import place_here
+from volley.launch.roles.job import inference_workers, place_here
 from volley.launch.rundir import plugin_copies
 from volley.launch.supervisor.launch_spec import LaunchSpec
 from volley.launch.system import cores, forking, runtime
@@ -30,6 +31,12 @@ def launch(setup: Setup, is_dry_run: bool) -> None:
         extras.require(name, f"--launcher={name}")
     run_checks.check_private(config)
     cluster = setup.cluster or _default_cluster(setup)
+    tracker_checks.check(config.tracker.name, name, cluster)
+    if cluster.actor.accelerator and inference_workers(config, None, has_gpu=False) is not None:
+        raise InputError(
+            "under central inference the network runs on the chief learner's host, so the actors' "
+            "GPUs would stand idle. Leave actor.accelerator out, or set actors.inference=local"
+        )
     # What the file left open stays as this machine has resolved it.
     placement = {key: config.flat()[key] for key in cluster.settings()}
     placement["actors.count"] = cluster.actor.size
@@ -67,10 +74,10 @@ def _default_cluster(setup: Setup) -> Cluster:
             "alone, pass --launcher=local"
         )
     cluster = Cluster().with_count("learner", config.learner.count)
-    cluster = cluster.with_count("actor", place_here(config, cores.allowed_cores()).actors)
     device, count = config.learner.device, config.learner.device_count
     # Ray may hide accelerators from whatever has not asked for one.
     if device == "tpu" or (device != "cpu" and has_nvidia_driver()):
         kind = "tpu" if device == "tpu" else "gpu"
         cluster = cluster.with_group("learner", accelerator=kind, accelerator_count=count)
-    return cluster
+    workers = inference_workers(config, None, has_gpu=cluster.learner.device == "gpu")
+    return cluster.with_count("actor", place_here(config, cores.allowed_cores(), workers).actors)

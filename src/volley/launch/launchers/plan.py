@@ -6,6 +6,7 @@ from pathlib import Path
 from volley.common import keys
 from volley.launch.config.cluster import Cluster
 from volley.launch.config.run_config import RunConfig
+from volley.launch.roles.job import inference_workers
 from volley.launch.roles.role import CHIEF, Role
 from volley.launch.supervisor.launch_spec import LaunchSpec
 
@@ -29,6 +30,11 @@ class Plan:
     @property
     def roles(self) -> list[Role]:
         return [Role(*role) for role in self.cluster.roles]
+
+    @property
+    def inference_workers(self) -> int:
+        """Gives how many the chief will start on its own host. They are none of `roles`."""
+        return inference_workers(self.config, None, self.cluster.learner.device == "gpu") or 0
 
     def on(self, cluster: Cluster) -> "Plan":
         return dataclasses.replace(

@@ -1,8 +1,10 @@
 """A `Command` in a Ray actor, which holds its resources. Ray's workers import this module."""
 
 import contextlib
+import os
 import signal
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -15,7 +17,10 @@ class CommandActor:
     def address(self, interface: str | None) -> str:
         return network.named(interface).address if interface else ray.util.get_node_ip_address()
 
-    def start(self, start_command: Callable[[], Command]) -> CommandState:
+    def start(self, start_command: Callable[[], Command], folder: Path) -> CommandState:
+        # Relative paths, such as MLflow's store, then mean what they meant to the launcher.
+        with contextlib.suppress(OSError):
+            os.chdir(folder)
         self._command = start_command()
         return self.poll()
 
@@ -34,7 +39,7 @@ class RayCommand:
     """The driver's side. It has one remote call under way at any time."""
 
     def __init__(self, actor: Any, start_command: Callable[[], Command]) -> None:
-        self._actor, self._call = actor, actor.start.remote(start_command)
+        self._actor, self._call = actor, actor.start.remote(start_command, Path.cwd())
 
     def poll(self) -> CommandState:
         if not ray.wait([self._call], timeout=0)[0]:

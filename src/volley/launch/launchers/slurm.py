@@ -2,11 +2,11 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from volley.common import files, keys, run_files
 from volley.common.errors import InputError
-from volley.launch.config.cluster import Cluster
+from volley.launch.config.cluster import Cluster, Group
 from volley.launch.launchers import sbatch
 from volley.launch.launchers.plan import Plan
 from volley.launch.launchers.role_command import role_command
@@ -17,6 +17,7 @@ from volley.launch.system.display import say
 
 _DEFAULT_CPUS = {"learner": 2, "actor": 2, "evaluator": 1, "tensorboard": 0}
 _DEFAULT_MEMORY_GIB = 2.0  # of a role that names none, beside one that does
+_INFERENCE_WORKER = Group(cpus=1)
 # Each start of the job makes a key, which no file holds. The set-up may have left `set -x`, which
 # would log an assignment but shows no `read`, or `set -a`, which exports every variable.
 _MAKE_KEY = """\
@@ -60,8 +61,7 @@ def launch(plan: Plan) -> None:
     sbatch.check(text)
     sbatch.check_not_queued(directory.path)
     with directory.locked(stored):
-        if not stored:
-            plugin_copies.keep(directory.path, plan.launch_spec.plugins)
+        plugin_copies.keep(directory.path, plan.launch_spec.plugins)
         directory.write_config(dataclasses.asdict(plan.config))
         with files.replacing(directory.path / run_files.SLURM_SCRIPT) as file:
             file.write(text.encode())
@@ -91,26 +91,23 @@ def _checked_for_slurm(cluster: Cluster) -> Cluster:
     return cluster
 
 
-def _components(cluster: Cluster) -> list[sbatch.Nodes]:
-    settings = cluster.slurm
-    sizes = {kind: group.size for kind, group in cluster.groups.items()}
+def _components(plan: Plan) -> list[sbatch.Nodes]:
+    cluster, settings = plan.cluster, plan.cluster.slurm
+    inference = [_INFERENCE_WORKER] * plan.inference_workers
     if settings.nodes == 1:
-        return [_nodes(cluster, 1, sizes, settings.partition)]
-    actor_nodes = settings.nodes - sizes["learner"]
-    actors = {"actor": math.ceil(sizes.pop("actor") / actor_nodes)}
-    learners = _nodes(cluster, sizes["learner"], dict.fromkeys(sizes, 1), settings.partition)
-    if learners.memory_gib and not cluster.actor.memory_gib:  # or sbatch repeats the learners'
-        cluster = cluster.with_group("actor", memory_gib=_DEFAULT_MEMORY_GIB)
-    return [
-        learners,
-        _nodes(cluster, actor_nodes, actors, settings.actor_partition or settings.partition),
-    ]
+        groups = [cluster.groups[role.kind] for role in plan.roles]
+        return [_nodes(1, [*groups, *inference], settings.partition)]
+    groups = [group for kind, group in cluster.groups.items() if kind != "actor"]
+    learners = _nodes(cluster.learner.size, [*groups, *inference], settings.partition)
+    actor, actor_nodes = cluster.actor, settings.nodes - cluster.learner.size
+    if learners.memory_gib and not actor.memory_gib:  # or sbatch repeats the learners'
+        actor = dataclasses.replace(actor, memory_gib=_DEFAULT_MEMORY_GIB)
+    actors = [actor] * math.ceil(actor.size / actor_nodes)
+    return [learners, _nodes(actor_nodes, actors, settings.actor_partition or settings.partition)]
 
 
-def _nodes(
-    cluster: Cluster, count: int, roles_per_node: Mapping[str, int], partition: str | None
-) -> sbatch.Nodes:
-    groups = [cluster.groups[kind] for kind, n in roles_per_node.items() for _ in range(n)]
+def _nodes(count: int, groups: Sequence[Group], partition: str | None) -> sbatch.Nodes:
+    """`groups` has an entry for each role of a node."""
     memory_gib = sum(group.memory_gib or _DEFAULT_MEMORY_GIB for group in groups)
     # The roles of a node share its GPUs.
     accelerated = next((group for group in groups if group.accelerator), groups[0])
@@ -147,7 +144,7 @@ def _script(plan: Plan) -> str:
     # The chief runs without srun, which would answer SIGTERM by killing it before it has saved.
     main = f"{command(CHIEF)} {_GIVE_KEY}"
     return sbatch.script(
-        cluster.slurm, plan.directory.name, _components(cluster), own_flags, lines, main
+        cluster.slurm, plan.directory.name, _components(plan), own_flags, lines, main
     )
 
 

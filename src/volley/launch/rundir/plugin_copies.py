@@ -30,17 +30,17 @@ def read(originals: Mapping[str, str]) -> Sources:
 
 
 def keep(run: Path, sources: Sources) -> None:
-    """Copies what the run has no copy of, such as a hook that a resume adds."""
-    kept = _originals(run)
-    write(run, {module: source for module, source in sources.items() if module not in kept})
+    write(run, sources)
     use(run)
 
 
 def write(run: Path, sources: Sources) -> None:
-    """Adds to any copies that the run has."""
+    """Copies what the run has no copy of, such as a hook that a resume adds."""
+    kept = _originals(run)
+    sources = {module: source for module, source in sources.items() if module not in kept}
     if not sources:
         return
-    originals = _originals(run) | {module: each["original"] for module, each in sources.items()}
+    originals = kept | {module: each["original"] for module, each in sources.items()}
     for module, source in sources.items():
         copy = _copy(run, module, source["original"])
         copy.parent.mkdir(parents=True, exist_ok=True)

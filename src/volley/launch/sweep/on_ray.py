@@ -42,7 +42,7 @@ def train(
                 f"a run asks for {asked}, and Ray's nodes have at most {has}. If the cluster "
                 "scales up, give `parallel` in the sweep file"
             )
-        env = {**cluster.env, cores.CORES_VARIABLE: str(asked["CPU"])}
+        env = {**cluster.env_of("learner"), cores.CORES_VARIABLE: str(asked["CPU"])}
 
         def start(run: ConfiguredRun, _slot: int) -> RayCommand:
             actor = create_actor(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from volley.launch.config.cluster import Cluster
+from volley.launch.launchers import tracker_checks
 from volley.launch.launchers.command import Command
 from volley.launch.sweep import checks, on_slurm, pool, run_process, slots
 from volley.launch.sweep.checks import CheckedRun
@@ -32,6 +33,11 @@ def check_gpus(
         checks.check_gpus(runs, len(places[0].gpus))
     elif launcher == "slurm":
         checks.check_gpus(runs, math.ceil(options.gpus_per_run or 0))
+
+
+def check_trackers(launcher: str, cluster: Cluster, runs: Sequence[CheckedRun]) -> None:
+    for tracker in {run.setup.config.tracker.name for run in runs}:
+        tracker_checks.check(tracker, launcher, cluster)
 
 
 def describe(launcher: str, places: Sequence[Slot]) -> str:

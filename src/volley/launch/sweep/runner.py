@@ -34,6 +34,7 @@ def run_sweep(sweep: Sweep, folder: Path, launcher: str, cluster: Cluster, dry_r
     due = [run for run in runs if not run.is_finished()]
     places = placement.slots_for(launcher, options, due or runs, len(due or runs))
     placement.check_gpus(launcher, options, due, places)
+    placement.check_trackers(launcher, cluster, due)
     summary = f"{len(runs)} runs in {folder}, {len(runs) - len(due)} of them finished."
     say(summary + placement.describe(launcher, places))
     script = on_slurm.script(due, options, cluster, folder) if due and launcher == "slurm" else ""

@@ -55,6 +55,7 @@ def run_search(
         options = dataclasses.replace(options, parallel=options.parallel or trials_at_once)
     places = placement.slots_for(launcher, options, checked, most)
     placement.check_gpus(launcher, options, checked, places)
+    placement.check_trackers(launcher, cluster, checked)
     summary = f"{search.options.trials} trials in {folder}, {len(due)} of them to train."
     say(summary + placement.describe(launcher, places))
     scripts = []

@@ -25,7 +25,8 @@ _MAX_KEY_LENGTH = 250
 class MlflowTracker(Tracker):
     def __init__(self, run: TrackedRun) -> None:
         # MLflow's own default is a database, for which mlflow-skinny has no driver.
-        uri = os.environ.get("MLFLOW_TRACKING_URI") or Path("mlruns").absolute().as_uri()
+        folder = Path(run_files.MLFLOW_STORE).absolute()
+        uri = os.environ.get("MLFLOW_TRACKING_URI") or folder.as_uri()
         project = run.project or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_PROJECT
         with _alone_in_local_store(uri):
             self._client = MlflowClient(uri)
@@ -34,6 +35,7 @@ class MlflowTracker(Tracker):
         self._client.update_run(self._id, status="RUNNING")
         self._send_config(run, tracked.data.params)
         self.location = f"the run {self._id} of the experiment {project}"
+        self.location += f", in {folder}" if uri == folder.as_uri() else ""
         self.last_frames = int(tracked.data.metrics.get("frames", -1))
         videos = self._client.list_artifacts(self._id, run_files.VIDEOS)
         self.video_names = {Path(each.path).name for each in videos}

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -33,7 +34,11 @@ def tracking(directory: RunDirectory) -> Iterator[None]:
         os.dup2(reader, 0)
         os.execv(sys.executable, arguments)
 
-    child = forking.Child("tracker", start)
+    def outlast_the_run() -> None:
+        """Slurm sends SIGTERM to all of a job's processes, and the run has yet to save."""
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+    child = forking.Child("tracker", start, outlast_the_run)
     child.spare()
     outcome: Outcome = "failed"
     try:

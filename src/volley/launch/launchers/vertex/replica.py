@@ -118,6 +118,9 @@ def _start(role: tuple[str, int], launch_spec: LaunchSpec) -> Command:
     text = (launch_spec if role == _CHIEF else launch_spec.for_others()).to_text()
     # It counts every replica as a learner. The learners make their own list.
     inherited = {name: value for name, value in os.environ.items() if name != "TF_CONFIG"}
+    if role == _CHIEF:  # MLflow's store is in the current folder, which vanishes with the job
+        store = Path(launch_spec.run_dir or "") / run_files.MLFLOW_STORE
+        inherited["MLFLOW_TRACKING_URI"] = inherited.get("MLFLOW_TRACKING_URI") or str(store)
     return Command(
         [*subcommand.COMMAND, "role", kind, f"--index={index}", f"--launch_spec={text}"],
         env=inherited | launch_spec.cluster.env_of(kind),
