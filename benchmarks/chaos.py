@@ -1,6 +1,6 @@
 """Kills roles and launchers at random, and checks each time that the run has come through.
 
-    .venv/bin/python -m benchmarks.chaos --kills=50 [--cluster]
+    .venv/bin/python -m benchmarks.chaos --kills=50 [--cluster] [--inference_workers=N]
 
 After each `kill -9`, the run must go on or resume, keep all that it had saved, lose no more than
 one checkpoint interval of work, have whole records and leave no orphan. Each agent then meets a
@@ -8,6 +8,8 @@ damaged newest checkpoint and a full disk. The last needs root, to mount a small
 
 With `--cluster`, which needs root and sshd, the learner and each actor have a network namespace of
 their own, the SSH launcher starts them, and some kills take all that runs on an actor's host.
+
+With `--inference_workers`, inference is central, and its workers are killed too.
 """
 
 import argparse
@@ -59,11 +61,17 @@ def is_gone(process: psutil.Process) -> bool:
 
 
 class Run:
-    def __init__(self, folder: Path, agent: str, env: str, log: Path, site: Site | None) -> None:
+    def __init__(
+        self, folder: Path, agent: str, env: str, workers: int | None, log: Path, site: Site | None
+    ) -> None:
+        """`workers` is None for local inference."""
         self.path, self.log, self.site = folder / agent, log, site
+        self.kinds = ["learner", *["actor"] * ACTORS, *["inference"] * (workers or 0)]
+        inference = {"actors.inference": "local" if workers is None else "central"}
+        settings = SETTINGS | inference | {"actors.inference_workers": workers}
         self._command = [sys.executable, "-m", "volley", "train", f"--run_dir={self.path}"]
         self._command += [f"--agent={agent}", f"--env={env}", "--frames=1B"]
-        self._command += [f"--set={key}={value}" for key, value in SETTINGS.items()]
+        self._command += [f"--set={key}={value}" for key, value in settings.items()]
         if site:
             hosts = "learner: {hosts: [head]}\nactor: {hosts: [left, right]}"
             cluster = site.cluster(f"{hosts}\nssh: {site.serve_ssh()}")
@@ -89,13 +97,13 @@ class Run:
             return json.loads((self.path / "roles.json").read_text())
         return []
 
-    def pids(self, role: str) -> list[int]:
-        return [each["pid"] for each in self.roles if each["role"] == role]
+    def pids(self, *kinds: str) -> list[int]:
+        return [each["pid"] for each in self.roles if each["role"] in kinds]
 
     def is_whole(self) -> bool:
         self.check_running()
         running = [each["pid"] for each in self.roles if each["state"] == "running"]
-        return sum(map(psutil.pid_exists, running)) == 1 + ACTORS
+        return sum(map(psutil.pid_exists, running)) == len(self.kinds)
 
     def check_running(self) -> None:
         check(self.launcher.poll() is None, f"it runs on; see {self.log}")
@@ -142,8 +150,8 @@ class Run:
 def kill_once(run: Run, chance: random.Random) -> tuple[str, float]:
     """Gives the victim, and the seconds of work that were lost."""
     time.sleep(chance.uniform(0, 2 * CHECKPOINT_SECONDS))
-    victim = chance.choice(["launcher", "learner", "actor", *(["host"] if run.site else [])])
-    actors, saved = set(run.pids("actor")), run.saved_frames
+    victim = chance.choice(["launcher", *dict.fromkeys(run.kinds), *(["host"] if run.site else [])])
+    pids, saved = run.pids(*run.kinds), run.saved_frames
     if victim == "launcher":
         run.kill_launcher()
     elif victim == "host":
@@ -162,7 +170,7 @@ def kill_once(run: Run, chance: random.Random) -> tuple[str, float]:
             run.start()
     elif victim != "host":
         await_true(lambda: all(map(is_gone, [target, *family])), "no orphan", seconds=10)
-    await_true(lambda: set(run.pids("actor")) != actors and run.is_whole(), "all roles are back")
+    await_true(lambda: run.pids(*run.kinds) != pids and run.is_whole(), "all roles are back")
     check(run.saved_frames >= saved, "what was saved stays")
     check(lost_seconds <= CHECKPOINT_SECONDS + SLACK_SECONDS, f"{lost_seconds} s is one interval")
     run.await_progress()
@@ -213,13 +221,15 @@ def main() -> None:
     parser.add_argument("--env", default="breakout")
     parser.add_argument("--kills", type=int, default=50, help="over all agents")
     parser.add_argument("--cluster", action="store_true")
+    parser.add_argument("--inference_workers", type=int, help="0 puts inference in the learner")
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     chance, scratch = random.Random(arguments.seed), Path(tempfile.mkdtemp(prefix="chaos-"))
     with small_disk(scratch / "disk") as can_fill:
         for agent in arguments.agents:
             site = Site(Path(tempfile.mkdtemp(dir=scratch))) if arguments.cluster else None
-            run = Run(scratch / "disk", agent, arguments.env, scratch / f"{agent}.log", site)
+            workers, log = arguments.inference_workers, scratch / f"{agent}.log"
+            run = Run(scratch / "disk", agent, arguments.env, workers, log, site)
             run.start()
             try:
                 run.await_progress()
