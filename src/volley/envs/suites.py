@@ -2,9 +2,17 @@
 
 from volley.envs import scores
 
+# Of a regression that predicts the 57-game median: Aitchison, Sweetser and Hutter, arXiv 2210.02019
+ATARI5_WEIGHTS = {
+    "battle_zone": 0.3820,
+    "double_dunk": 0.0679,
+    "name_this_game": 0.3108,
+    "phoenix": 0.1241,
+    "qbert": 0.0805,
+}
+
 SUITES = {
-    # Aitchison, Sweetser and Hutter, arXiv 2210.02019
-    "atari5": ["battle_zone", "double_dunk", "name_this_game", "phoenix", "qbert"],
+    "atari5": list(ATARI5_WEIGHTS),
     # Kaiser et al., as listed in eloialonso/diamond, src/utils.py
     "atari100k": """
         alien amidar assault asterix bank_heist battle_zone boxing breakout chopper_command

@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from volley.envs.scores import baselines
+from volley.envs.suites import ATARI5_WEIGHTS
 from volley.launch.report import estimates
 from volley.launch.report.estimates import Estimate
 from volley.launch.report.study import Entry, Study
 from volley.launch.rundir.scale import human_scale, scale_for
 
-_AGGREGATES = {
+ATARI5 = "Atari-5"
+AGGREGATES = {
     "Median": estimates.median,
     "Interquartile mean": estimates.interquartile_mean,
     "Mean": estimates.mean,
@@ -110,7 +112,9 @@ def compare(study: Study) -> Comparison | None:
     thresholds = _thresholds(everything, has_games)
     profile = functools.partial(estimates.profile, thresholds=thresholds)
     # The median is over environments, so that of one would only repeat its mean.
-    statistics = {n: how for n, how in _AGGREGATES.items() if (n, scale.name) != ("Median", "raw")}
+    statistics = {n: how for n, how in AGGREGATES.items() if (n, scale.name) != ("Median", "raw")}
+    if ATARI5_WEIGHTS.keys() <= set(envs):
+        statistics[ATARI5] = functools.partial(estimates.atari5, games=envs)
     aggregates = {
         variant: {
             name: estimates.student_mean(each[0])

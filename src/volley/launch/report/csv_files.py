@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from volley.envs.scores import human_normalized
+from volley.launch.report.atari100k import Atari100k
 from volley.launch.report.comparison import Comparison, EnvResult, cell, mean_curve
 from volley.launch.report.results import Results
 from volley.launch.report.search_results import SearchResults
@@ -26,6 +27,8 @@ def render(results: Results) -> dict[str, str]:
         rows |= {"aggregates.csv": _aggregates(comparison), "profiles.csv": _profiles(comparison)}
         if comparison.improvements:
             rows["improvement.csv"] = _improvements(comparison)
+    if results.atari100k:
+        rows["atari100k.csv"] = _atari100k(results.atari100k)
     if results.by_environment:
         rows["environments.csv"] = _environments(results.by_environment)
     if results.metrics:
@@ -122,7 +125,17 @@ def _aggregates(comparison: Comparison) -> Rows:
     for variant, statistics in comparison.aggregates.items():
         sizes = len(comparison.tasks), sum(comparison.run_counts[variant])
         for name, estimate in statistics.items():
-            yield variant, name.lower().replace(" ", "_"), *estimate, *sizes, comparison.scale
+            yield variant, _key(name), *estimate, *sizes, comparison.scale
+
+
+def _atari100k(benchmark: Atari100k) -> Rows:
+    yield "variant", "source", *map(_key, benchmark.standings[0].statistics), *benchmark.games
+    for name, source, scores, statistics in benchmark.standings:
+        yield name, source, *statistics.values(), *scores
+
+
+def _key(statistic: str) -> str:
+    return statistic.lower().replace(" ", "_").replace("-", "")
 
 
 def _profiles(comparison: Comparison) -> Rows:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from volley.envs.scores import confidence_interval
+from volley.envs.suites import ATARI5_WEIGHTS
 
 Scores = Sequence[np.ndarray]
 
@@ -41,6 +42,16 @@ def interquartile_mean(scores: Scores) -> np.ndarray:
     cut = counts.sum() // 4 / counts.sum()
     kept = np.diff(np.clip(weights.cumsum(-1), cut, 1 - cut), prepend=cut)
     return (np.take_along_axis(pooled, order, -1) * kept).sum(-1) / (1 - 2 * cut)
+
+
+def atari5(scores: Scores, games: Sequence[str]) -> np.ndarray:
+    """Predicts the 57-game median from five of these games' human-normalised means.
+
+    The regression is on log10(1 + percent), and counts a score below random play as 0.
+    """
+    percents = [100 * scores[games.index(game)].mean(-1) for game in ATARI5_WEIGHTS]
+    exponent = np.array([*ATARI5_WEIGHTS.values()]) @ np.log10(1 + np.maximum(percents, 0))
+    return (10**exponent - 1) / 100
 
 
 def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:

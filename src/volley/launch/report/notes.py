@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from volley.common import extras, run_files
 from volley.envs.scores import SCORE_WINDOW_GAMES
+from volley.launch.report import atari100k
 from volley.launch.report.comparison import Comparison
 from volley.launch.report.results import Results
 from volley.launch.report.search_results import SearchResults
@@ -56,6 +57,12 @@ def caveats(results: Results) -> Iterator[str]:
         yield from _about_comparison(study, comparison)
     elif study.pools and len(study.scored) > 1:
         yield "No environment has a score from every variant, so no statistic pools them."
+    if results.atari100k and not _is_scored_as_atari100k(study):
+        yield (
+            f"Published Atari 100k scores are means of {atari100k.EVALUATION_GAMES} games after "
+            "training, and these are not. Train with evaluator.every_frames=400k and "
+            f"evaluator.episodes={atari100k.EVALUATION_GAMES}, and report with --scores=evaluation."
+        )
     drawn = [each for task in study.tasks for each in study.references_for(task)]
     if drawn:
         sources = ", ".join(dict.fromkeys(each.source for each in drawn))
@@ -65,6 +72,12 @@ def caveats(results: Results) -> Iterator[str]:
         )
     elif study.references:
         yield "No curve to overlay has these environments and protocols within these frames."
+
+
+def _is_scored_as_atari100k(study: Study) -> bool:
+    games = min(entry.run.settings.get("evaluator.episodes", 0) for entry in study.scored)
+    is_final_evaluation = (study.rule.pick, study.rule.scores) == ("final", "evaluation")
+    return is_final_evaluation and games >= atari100k.EVALUATION_GAMES
 
 
 def _about_search(results: SearchResults) -> Iterator[str]:

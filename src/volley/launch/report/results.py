@@ -4,7 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 from volley.envs.scores import baselines
-from volley.launch.report import search_results
+from volley.launch.report import atari100k, search_results
 from volley.launch.report.comparison import Comparison, EnvResult, by_environment, compare
 from volley.launch.report.metrics import Metric, load_metrics
 from volley.launch.report.study import Study
@@ -16,6 +16,7 @@ class Results(NamedTuple):
     by_environment: list[EnvResult]  # of those without a human score, in a report of several
     metrics: dict[str, Metric]
     search: search_results.SearchResults | None
+    atari100k: atari100k.Atari100k | None
 
 
 def compute(study: Study, wanted_metrics: str | None = None) -> Results:
@@ -26,4 +27,6 @@ def compute(study: Study, wanted_metrics: str | None = None) -> Results:
         by_environment(dataclasses.replace(study, entries=others)) if is_one_of_several else []
     )
     search = search_results.compute(study, study.search) if study.search else None
-    return Results(study, compare(study), env_results, metrics, search)
+    comparison = compare(study)
+    benchmark = atari100k.compute(study, comparison)
+    return Results(study, comparison, env_results, metrics, search, benchmark)

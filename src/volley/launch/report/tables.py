@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from volley.launch.report import variants
-from volley.launch.report.comparison import Cell, Comparison, EnvResult, cell
+from volley.launch.report.atari100k import Atari100k
+from volley.launch.report.comparison import ATARI5, Cell, Comparison, EnvResult, cell
 from volley.launch.report.estimates import Estimate
 from volley.launch.report.results import Results
 from volley.launch.report.study import Entry, Study, grouped, started_by_family
@@ -33,6 +34,8 @@ def render(results: Results) -> dict[str, Table]:
         tables["aggregates"] = _aggregates(comparison)
         if comparison.improvements:
             tables["improvement"] = _improvements(comparison)
+    if results.atari100k:
+        tables["atari100k"] = _atari100k(results.atari100k)
     if results.by_environment:
         tables["environments"] = _environments(results.by_environment)
     return tables | {"runs": _runs(study)}
@@ -76,9 +79,31 @@ def _aggregates(comparison: Comparison) -> Table:
             f"{over}; in each, 0 is the lowest run of this report and 1 the highest.",
         ),
     }[comparison.scale]
+    if ATARI5 in comparison.statistics:
+        caption += (
+            f" {ATARI5} predicts the median of all 57 games from five (Aitchison et al., 2022)."
+        )
     headings = ["Variant", *comparison.statistics, "Runs"]
     intervals = T_INTERVALS if comparison.scale == "raw" else _INTERVALS
     return Table(title, f"{caption} {intervals}", headings, rows)
+
+
+def _atari100k(benchmark: Atari100k) -> Table:
+    standings = benchmark.standings
+    rows = [
+        [name, *(_number(each.statistics[name], 3) for each in standings)]
+        for name in standings[0].statistics
+    ]
+    for index, game in enumerate(benchmark.games):
+        rows.append([game, *(show_score(each.scores[index], 1) for each in standings)])
+    sources = ", ".join(f"{each.name} from {each.source}" for each in standings if each.source)
+    caption = (
+        f"Each game's mean score, and human-normalised statistics of these {len(benchmark.games)} "
+        "means. So this interquartile mean is over games, where a paper's is over runs. "
+        f"Published scores were measured by other code: {sources}."
+    )
+    headings = ["Statistic or game", *(each.name for each in standings)]
+    return Table("Atari 100k beside published agents", caption, headings, rows)
 
 
 def _environments(results: Sequence[EnvResult]) -> Table:
