@@ -55,6 +55,7 @@ nav:
           - docs/agents/impala.md
           - docs/agents/pqn.md
           - docs/agents/dqn.md
+          - docs/agents/bbf.md
           - docs/agents/r2d2.md
           - docs/agents/sac.md
           - docs/agents/bc.md

@@ -2,8 +2,10 @@
 
 from volley.agents.base.actor_critic import Prediction
 from volley.agents.base.configs import ReplayConfig, UnrollConfig
+from volley.agents.base.horizon import AnnealingConfig
 from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.agents.base.q_learning import QOutput
+from volley.agents.bbf import Bbf
 from volley.agents.dqn import Dqn, Rainbow
 from volley.agents.impala import Impala
 from volley.agents.ppo import Ppo
@@ -22,6 +24,7 @@ from volley.rl.distributed.replicas import total as replica_sum
 from volley.rl.learning.hooks import EvaluationResult, Hook, Run
 from volley.rl.losses.returns import lambda_returns
 from volley.rl.losses.value import huber, of_action
+from volley.rl.networks.augmentation import augment
 from volley.rl.networks.base import Network
 from volley.rl.networks.distributions import Categorical, Gaussian
 from volley.rl.networks.keras_dense import Dense
@@ -30,7 +33,9 @@ from volley.rl.networks.targets import TargetNetwork
 __all__ = [
     "ActContext",
     "Agent",
+    "AnnealingConfig",
     "Batch",
+    "Bbf",
     "Categorical",
     "Dense",
     "Dqn",
@@ -56,6 +61,7 @@ __all__ = [
     "UnrollConfig",
     "UpdateContext",
     "actions",
+    "augment",
     "huber",
     "lambda_returns",
     "leap",

@@ -9,8 +9,9 @@ from tests.support.runs import sets, task
 from tests.support.tasks import Shortcut
 from volley.agents import AGENTS
 from volley.rl.losses.value import signed_parabolic
+from volley.rl.storage import checkpoints
 
-REPLAY_AGENTS = ["dqn", "rainbow", "qr_dqn", "apex", "der", "r2d2", "sac"]
+REPLAY_AGENTS = ["dqn", "rainbow", "qr_dqn", "apex", "der", "bbf", "r2d2", "sac"]
 # IMPALA makes one pass over each sample where PPO makes three, and a replay agent far more.
 FRAMES_FACTOR = {"ppo": 1, "impala": 3, "pqn": 1} | dict.fromkeys(REPLAY_AGENTS, 0.25)
 
@@ -63,6 +64,16 @@ def test_q_values_bootstrap_from_a_truncated_episodes_last_observation(volley, a
 def test_learns_from_pixels(volley, agent):
     train(volley, agent, "Spot", 10_000)
     assert volley.evaluate("--episodes=200")["mean"] > 0.9
+
+
+@pytest.mark.slow
+def test_bbf_learns_from_pixels_with_all_its_parts(volley):
+    parts = {"agent__spr_weight": 5, "agent__spr_steps": 1, "agent__shift_pixels": 1}
+    cycle = {"agent__reset_updates": 200, "agent__annealing_updates": 50}
+    train(volley, "bbf", "Spot", 10_000, **parts, **cycle)
+    assert volley.evaluate("--episodes=200")["mean"] > 0.9
+    updates = checkpoints.read(volley.run.checkpoints[-1]).state["optimizer/steps"]
+    assert updates == volley.run.summary["learner_steps"] - 200
 
 
 @pytest.mark.parametrize("agent", ["r2d2", *slow("ppo", "impala")])

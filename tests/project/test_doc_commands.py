@@ -98,10 +98,10 @@ def test_the_commands_run_on_small_budgets(volley):
     """Each page starts from the same few files. A run that no later command names is left out."""
     start = volley.folder / "start"
     shutil.copytree(ROOT / "examples", start / "examples")
-    study = (ROOT / "examples/study.yaml").read_text()
-    study = re.sub(r"\[(\w+), .*\]", r"[\1]", study)
-    brief = "frames: 2000\n  env.max_episode_frames: 200"
-    (start / "examples/study.yaml").write_text(study.replace("frames: 1M", brief))
+    for sweep in (start / "examples/study.yaml", start / "examples/atari100k.yaml"):
+        text = re.sub(r"\[(\w+), .*\]", r"[\1]", sweep.read_text().replace("[atari100k]", "[pong]"))
+        text = re.sub(r"frames: \w+", "frames: 2000", text)
+        sweep.write_text(text.replace("settings:", "settings:\n  env.max_episode_frames: 200"))
     volley("train", "--frames=8000", *BRIEF_GAMES, f"--run_dir={start}/runs/pong")
     volley("export", start / "runs/pong", f"--out={start}/exports/pong")
     volley("record", start / "runs/pong", "--episodes=2", f"--out={start}/games.parquet")

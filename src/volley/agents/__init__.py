@@ -21,6 +21,7 @@ AGENTS = {
     "qr_dqn": "dqn.QrDqn",
     "apex": "dqn.Apex",
     "der": "dqn.Der",
+    "bbf": "bbf.Bbf",
     "r2d2": "r2d2.R2d2",
     "sac": "sac.Sac",
     "bc": "bc.Bc",

@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 import tensorflow as tf
 
-from volley.agents.base.configs import Hyperparameters, ReplayConfig
+from volley.agents.base.configs import Hyperparameters
+from volley.agents.base.horizon import AnnealingConfig
 from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.agents.base.q_learning import (
     VALUE_EXTRAS,
@@ -27,12 +28,16 @@ from volley.rl.core.agent import ActContext, Compute, UpdateContext
 from volley.rl.core.batch import Batch, Leap, first_row, leap
 from volley.rl.distributed import replicas
 from volley.rl.losses import value
+from volley.rl.networks.augmentation import augment
 from volley.rl.networks.targets import TargetNetwork
+
+_LOSS_SEEDS = 5  # for the noise of three passes, and for augmenting two rows
 
 
 @dataclasses.dataclass(frozen=True)
-class DqnConfig(QConfig, ReplayConfig):
+class DqnConfig(QConfig, AnnealingConfig):
     target_updates: int = setting(25, 1)
+    target_share: float = setting(1.0, 0, 1)
     double_q: bool = True
     head: Literal["scalar", "categorical", "quantile"] = "scalar"
     atoms: int = setting(51, 2, 1024)
@@ -40,6 +45,8 @@ class DqnConfig(QConfig, ReplayConfig):
     noise_scale: float = setting(0.0, 0, 10)
     actor_priorities: bool = False
     cql_weight: float = setting(0.0, 0, 1e6)
+    shift_pixels: int = setting(0, 0, 64)
+    intensity_noise: float = setting(0.0, 0, 0.5)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -122,7 +129,8 @@ class Dqn(NetworkAgent):
         return DqnNetwork(self.config, self.spec, self.compute)
 
     def make_target(self) -> TargetNetwork:
-        return TargetNetwork(self.network, self.make_built_network, self.config.target_updates)
+        every_updates, share = self.config.target_updates, self.config.target_share
+        return TargetNetwork(self.network, self.make_built_network, every_updates, share)
 
     def make_reward_scaler(self) -> RewardScaler:
         return RewardScaler(self.config.has_reward_scale, VALUE_HEADS, VALUE_EXTRAS)
@@ -140,7 +148,7 @@ class Dqn(NetworkAgent):
         steps = self._reward_scaler.scale(windows.steps)
         if not self.config.actor_priorities:
             return tf.fill(steps.reward.shape[1:], self.network.highest_priority)
-        n_step = leap(steps, self.config.discount)
+        n_step = leap(steps, self.config.discount, self.config.return_steps)
         target = n_step.r_t + n_step.discount_t * n_step.landing(steps.extras["best_q"])
         return tf.abs(target - steps.extras["q"][0])
 
@@ -149,12 +157,24 @@ class Dqn(NetworkAgent):
         return super().prepare(batch)
 
     def loss(self, minibatch: Batch, context: UpdateContext) -> Loss:
+        start = first_row(minibatch.steps)
+        seeds = tf.random.experimental.stateless_split(context.seed, _LOSS_SEEDS)
+        observation = self.augmented(start.observation, seeds[3])
+        return self.q_loss(
+            minibatch, context, self.network(observation, start.is_first, (), seeds[0])
+        )
+
+    def augmented(self, observation: Nest, seed: tf.Tensor) -> Nest:
+        sizes = self.config.shift_pixels, self.config.intensity_noise
+        return augment(observation, self.spec, seed, *sizes, self.network.encoder)
+
+    def q_loss(self, minibatch: Batch, context: UpdateContext, online_tm1: QOutput) -> Loss:
+        """Takes the network's estimates for the windows' first rows."""
         steps = minibatch.steps
-        n_step = leap(steps, self.config.discount)
-        start = first_row(steps)
-        inputs_t = n_step.landing(steps.observation), n_step.landing(steps.is_first), ()
-        seeds = tf.random.experimental.stateless_split(context.seed, 3)
-        online_tm1 = self.network(start.observation, start.is_first, (), seeds[0])
+        start, n_step = first_row(steps), leap(steps, *self.config.horizon(self.optimizer.steps))
+        seeds = tf.random.experimental.stateless_split(context.seed, _LOSS_SEEDS)
+        observation_t = self.augmented(n_step.landing(steps.observation), seeds[4])
+        inputs_t = observation_t, n_step.landing(steps.is_first), ()
         target_t = self.target.network(*inputs_t, seeds[1])
         selector = self.network(*inputs_t, seeds[2]) if self.config.double_q else target_t
         selector = selector.masked(n_step.landing(steps.action_mask), self.spec.action)

@@ -42,6 +42,19 @@ def case(agent):
 ADAM = {"agent__optimizer": "adam"}  # quicker to trace, and SOAP is the same for every agent
 CASES = {agent: case(agent) | ADAM for agent in AGENTS}
 CASES["with a motion loss and averaging"] = case("ppo") | ADAM | {"env": "breakout"}
+CASES["with self-prediction and augmentation"] = CASES["bbf"] | {
+    "env": "Nested",
+    "agent__spr_weight": 5,
+    "agent__spr_steps": 2,
+    "agent__shift_pixels": 2,
+    "agent__intensity_noise": 0.05,
+}
+CASES["with a reset inside a call"] = case("bbf") | {
+    "agent__minibatch_size": 2,
+    "agent__updates_per_call": 4,
+    "agent__reset_updates": 3,
+    **ADAM,
+}
 CASES["with soap"] = case("impala")
 CASES["with a refresh inside a call"] = case("dqn") | {
     "agent__minibatch_size": 2,

@@ -50,8 +50,13 @@ class NetworkConfig(AgentConfig, EncoderConfig):
     adam_beta1: float = setting(0.9, 0, 0.99999)
     adam_beta2: float = setting(0.99, 0, 0.99999)
     adam_epsilon: float = setting(1e-8, 1e-30, 1)
+    adam_weight_decay: float = setting(0.0, 0, 1e3)
     max_gradient_norm: float = setting(0.5, 1e-9, 1e9)
     average_updates: int = setting(1, 1, 100_000)
+
+    reset_updates: int = setting(0, 0)
+    reset_kept_share: float = setting(0.5, 0, 1)
+    reset_budget_share: float = setting(0.85, 0, 1)
 
     def check(self, spec: EnvSpec) -> None:
         self.check_observation(spec)

@@ -1,6 +1,7 @@
 """An agent that is one network, one loss and one optimiser."""
 
 import abc
+import re
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -24,7 +25,11 @@ from volley.rl.networks.base import Network
 from volley.rl.networks.targets import TargetNetwork
 from volley.rl.optimizers.ema import WeightAverage
 from volley.rl.optimizers.optimizer import Optimizer
+from volley.rl.optimizers.resets import ShrinkAndPerturb
 from volley.rl.optimizers.update_rule import Coefficients
+
+_TORSO = re.compile(r"(^|/)encoder/(?!hidden/|norm/)")  # all of an encoder but its last layer
+_RESET_STREAM = 1000  # apart from the seeds that a loss splits off
 
 
 class Loss(NamedTuple):
@@ -59,7 +64,9 @@ class NetworkAgent(Agent):
             Coefficients(config.adam_beta1, config.adam_beta2, config.adam_epsilon),
             config.max_gradient_norm,
             rate_factors={name: self.rate_factor(name) for name in trained},
+            weight_decay=config.adam_weight_decay,
         )
+        self._resets = ShrinkAndPerturb(trained) if config.reset_updates else None
 
     @abc.abstractmethod
     def make_network(self) -> Network:
@@ -89,6 +96,10 @@ class NetworkAgent(Agent):
         """Gives the factor on the learning rate of one variable."""
         return 1.0
 
+    def kept_share(self, weights_name: str) -> float:
+        """Gives the share of one variable that outlives a reset."""
+        return self.config.reset_kept_share if _TORSO.search(weights_name) else 0.0
+
     @abc.abstractmethod
     def loss(self, minibatch: Batch, context: UpdateContext) -> Loss: ...
 
@@ -99,8 +110,8 @@ class NetworkAgent(Agent):
     @property
     def state(self) -> Variables:
         own = named_variables({"optimizer": self.optimizer, "extensions": self.extensions})
-        own |= named_variables(self._average, "average") | named_variables(
-            self.untrained, "untrained"
+        own |= named_variables(
+            {"average": self._average, "untrained": self.untrained, "resets": self._resets}
         )
         return own | (self.target.variables if self.target else {})
 
@@ -118,6 +129,8 @@ class NetworkAgent(Agent):
         return batch
 
     def update(self, minibatch: Batch, context: UpdateContext) -> Metrics:
+        if self._resets:
+            self._reset_if_due(self._resets, context)
         with self._average.training():
             if self.target:
                 self.target.update(self.optimizer.steps)
@@ -126,6 +139,20 @@ class NetworkAgent(Agent):
             metrics = replicas.total({**loss.terms, "loss": loss.total})
             metrics |= self.optimizer.minimize(loss.total, tape, self._learning_rate(context))
         return metrics if loss.priorities is None else metrics | {PRIORITY: loss.priorities}
+
+    def _reset_if_due(self, resets: ShrinkAndPerturb, context: UpdateContext) -> None:
+        """The optimiser's count starts again, and with it the target, the warm-up and annealing."""
+
+        def reset() -> None:
+            self._average.restart()
+            seed = tf.random.experimental.stateless_fold_in(context.seed, _RESET_STREAM)
+            resets.apply(self.kept_share, seed)
+            self.optimizer.restart()
+
+        updates = tf.convert_to_tensor(self.optimizer.steps)
+        is_due = (updates > 0) & (updates % self.config.reset_updates == 0)
+        can_recover = tf.less(context.progress, self.config.reset_budget_share)
+        tf.cond(is_due & can_recover, reset, lambda: None)
 
     def _learning_rate(self, context: UpdateContext) -> tf.Tensor:
         updates = tf.cast(self.optimizer.steps + 1, tf.float32)

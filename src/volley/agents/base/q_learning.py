@@ -77,8 +77,15 @@ class QNetwork(Network):
     def __call__(
         self, observation: Nest, is_first: tf.Tensor, state: Nest, seed: tf.Tensor | None = None
     ) -> QOutput:
-        seeds = [None if seed is None else tf.add(seed, [layer, 0]) for layer in range(1, 6)]
-        features, state = self.features(observation, is_first, state, seeds[0])
+        seeds = _layer_seeds(seed)
+        return self._estimate(*self.features(observation, is_first, state, seeds[0]), seeds)
+
+    def from_latent(self, latent: tf.Tensor, seed: tf.Tensor | None = None) -> QOutput:
+        """Goes on from `encoder.latent`, in a network without an LSTM."""
+        seeds = _layer_seeds(seed)
+        return self._estimate(tf.nn.relu(self.encoder.project(latent, seeds[0])), (), seeds)
+
+    def _estimate(self, features: tf.Tensor, state: Nest, seeds: list[tf.Tensor | None]) -> QOutput:
         streams = [features, features]  # of the actions, and of the state's value
         if self._splits_features:
             streams = [features[..., ::2], features[..., 1::2]]
@@ -93,6 +100,10 @@ class QNetwork(Network):
 
     def expectation(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(outputs, -1)
+
+
+def _layer_seeds(seed: tf.Tensor | None) -> list[tf.Tensor | None]:
+    return [None if seed is None else tf.add(seed, [layer, 0]) for layer in range(1, 6)]
 
 
 def epsilon_greedy_action(

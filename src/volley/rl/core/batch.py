@@ -63,10 +63,22 @@ class Leap(NamedTuple):
         return select(rows, lambda leaf: tf.gather_nd(leaf, index))
 
 
-def leap(steps: Step, gamma: float) -> Leap:
-    """Joins the n transitions of n + 1 rows into one, which is shorter where an episode ends."""
+def is_unbroken(steps: Step) -> tf.Tensor:
+    """Marks those of the T transitions of T + 1 rows before which no episode or life has ended."""
     ends = tf.cast(steps.is_last[1:] | steps.life_lost[1:], tf.int32)
-    is_taken = tf.cumsum(ends, exclusive=True) == 0
+    return tf.cumsum(ends, exclusive=True) == 0
+
+
+def leap(
+    steps: Step, gamma: tf.Tensor | float, return_steps: tf.Tensor | int | None = None
+) -> Leap:
+    """Joins the n transitions of n + 1 rows into one, which is shorter where an episode ends.
+
+    With `return_steps`, it joins no more than so many.
+    """
+    is_taken = is_unbroken(steps)
+    if return_steps is not None:
+        is_taken &= tf.range(is_taken.shape[0])[:, None] < return_steps
     discount_t = tf.where(steps.is_terminal[1:] | steps.life_lost[1:], 0.0, gamma)
     discount_t = tf.where(is_taken, discount_t, 1.0)
     r_t = tf.where(is_taken, steps.reward[1:], 0.0) * tf.math.cumprod(discount_t, exclusive=True)

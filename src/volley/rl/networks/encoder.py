@@ -28,6 +28,7 @@ class EncoderConfig:
     normalize_observations: bool = True
     layer_norm: bool = True
     norm_convolutions: bool = False
+    rescale_latent: bool = False
     vector_units: int = setting(64, 2, 65_536)
     hidden_units: int | None = setting(None, 2, 65_536)
 
@@ -72,6 +73,7 @@ class Encoder(tf.Module):
         default_units = TORSOS[config.network].hidden_units if self.images else config.vector_units
         self.size = config.hidden_units or default_units
         self._dtype = compute.precision if self.images else "float32"
+        self._rescales_latent = config.rescale_latent
         self.hidden = layers.Dense(self.size, noise_scale=noise_scale, precision=self._dtype)
         self.norm = layers.LayerNorm() if config.layer_norm else None
 
@@ -87,6 +89,10 @@ class Encoder(tf.Module):
             extra_inputs: further numbers to join to the vectors, such as a critic's action.
             seed: for a noisy layer, which adds no noise without one.
         """
+        return tf.nn.relu(self.project(self.latent(observation, extra_inputs), seed))
+
+    def latent(self, observation: Nest, extra_inputs: tf.Tensor | None = None) -> tf.Tensor:
+        """Gives what the last dense layer takes, as one vector for each row."""
         first = tree.flatten(observation)[0]
         leading = layers.lengths(first)[: len(first.shape) - len(self._specs[0].shape)]
         pairs = zip(tree.flatten(observation), self._specs, strict=True)
@@ -110,8 +116,14 @@ class Encoder(tf.Module):
         if vectors:
             parts.append(tf.nn.relu(self.vectors(tf.concat(vectors, -1))))
         joined = tf.concat([tf.cast(part, self._dtype) for part in parts], -1)
-        x = tf.cast(self.hidden(joined, seed), tf.float32)
-        return tf.reshape(tf.nn.relu(self.norm(x) if self.norm else x), [*leading, self.size])
+        joined = layers.rescale(joined) if self._rescales_latent else joined
+        return tf.reshape(joined, [*leading, joined.shape[-1]])
+
+    def project(self, latent: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
+        """Gives the features before their ReLU."""
+        *leading, width = layers.lengths(latent)
+        x = tf.cast(self.hidden(tf.reshape(latent, [-1, width]), seed), tf.float32)
+        return tf.reshape(self.norm(x) if self.norm else x, [*leading, self.size])
 
     def update_statistics(self, observation: Nest) -> None:
         """Learns the mean screen, and the size of other numbers, from [T, B, ...] observations."""

@@ -90,7 +90,7 @@ class ImageEncoder(tf.Module):
         if torso.convolutions:
             self.torso = Convolutions(torso, mixing, norms, compute.precision, padding)
         else:
-            self.torso = ResNet(mixing, norms, compute.precision)
+            self.torso = ResNet(torso, mixing, norms, compute.precision)
         if centres:
             screen = tf.zeros([self._height, self._width, self._colours])
             self.mean_screen = tf.Variable(screen, trainable=False)

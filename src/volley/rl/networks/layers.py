@@ -21,6 +21,7 @@ from volley.rl.core.agent import Precision
 RELU_GAIN = math.sqrt(2)
 
 _NORM_EPSILON = 1e-5
+_RANGE_EPSILON = 1e-5
 _layer_numbers = itertools.count()
 
 # Not a global seed: under the inline launcher, several threads build networks at once.
@@ -71,6 +72,12 @@ def lengths(x: tf.Tensor) -> list[Any]:
 def flatten(x: tf.Tensor) -> tf.Tensor:
     """Joins all axes but the first."""
     return tf.reshape(x, [-1, math.prod(x.shape[1:])])
+
+
+def rescale(x: tf.Tensor) -> tf.Tensor:
+    """Scales the last axis so that its lowest number is 0 and its highest 1."""
+    low, high = tf.reduce_min(x, -1, keepdims=True), tf.reduce_max(x, -1, keepdims=True)
+    return (x - low) / (high - low + _RANGE_EPSILON)
 
 
 class Layer(tf.Module, abc.ABC):

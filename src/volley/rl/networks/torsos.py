@@ -21,6 +21,7 @@ class TorsoSpec(NamedTuple):
     # The filters, size and stride of each, the first counted in squares. The ResNet has none.
     convolutions: tuple[tuple[int, int, int], ...] = ()
     sums_axes: bool = False
+    stage_filters: tuple[int, ...] = ()  # of a ResNet
 
     def margins(self, side_pixels: int, padding: Padding) -> tuple[int, int]:
         """Gives the zeros to put before and after one side of an image."""
@@ -38,7 +39,8 @@ TORSOS = {
     "axial": TorsoSpec(4, 20, 256, ((16, 2, 1), (48, 4, 2)), sums_axes=True),
     "small": TorsoSpec(4, 20, 256, ((16, 2, 1), (32, 4, 2))),  # Mnih et al., 2013
     "nature": TorsoSpec(4, 36, 512, ((32, 2, 1), (64, 4, 2), (64, 3, 1))),  # Mnih et al., 2015
-    "resnet": TorsoSpec(1, 8, 256),  # Espeholt et al., 2018
+    "resnet": TorsoSpec(1, 8, 256, stage_filters=(16, 32, 32)),  # Espeholt et al., 2018
+    "resnet_x4": TorsoSpec(1, 8, 2048, stage_filters=(64, 128, 128)),  # Schwarzer et al., 2023
 }
 
 
@@ -48,6 +50,8 @@ def _norm(is_wanted: bool, precision: Precision) -> Callable[[tf.Tensor], tf.Ten
 
 class Convolutions(tf.Module):
     """The first layer sees `image @ mixing`, and the image has its `margins` already."""
+
+    grid_shape: tuple[int, ...] = ()  # of what it last flattened, if that was a grid
 
     def __init__(
         self,
@@ -74,20 +78,27 @@ class Convolutions(tf.Module):
             # Each column's and each row's sum, in place of every cell. What is learned about an
             # object at one place then carries over to all of its row and column.
             x = tf.concat([tf.reduce_sum(x, axis) for axis in (1, 2)], axis=1)
+        else:
+            self.grid_shape = tuple(x.shape[1:])
         return layers.flatten(x)
 
 
 class ResNet(tf.Module):
-    def __init__(self, mixing: np.ndarray, norms: bool, precision: Precision) -> None:
+    grid_shape: tuple[int, ...] = ()  # of what it last flattened
+
+    def __init__(
+        self, spec: TorsoSpec, mixing: np.ndarray, norms: bool, precision: Precision
+    ) -> None:
         super().__init__()
         self.stages = [
             _Stage(filters, None if depth else mixing, norms, precision)
-            for depth, filters in enumerate((16, 32, 32))
+            for depth, filters in enumerate(spec.stage_filters)
         ]
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         for stage in self.stages:
             x = stage(x)
+        self.grid_shape = tuple(x.shape[1:])
         return layers.flatten(tf.nn.relu(x))
 
 

@@ -26,6 +26,12 @@ class WeightAverage(tf.Module):
             for name, weight in self._weights.items()
         }
 
+    def restart(self) -> None:
+        """Drops the average, and leaves the trained weights in the network."""
+        for name, weight in self._weights.items():
+            weight.assign(weight + self.leads[name])
+            self.leads[name].assign(tf.zeros_like(weight))
+
     @contextlib.contextmanager
     def training(self) -> Iterator[None]:
         """Puts the trained weights into the network for one update."""

@@ -35,6 +35,7 @@ class Optimizer(tf.Module):
         coefficients: Coefficients,
         max_gradient_norm: float,
         rate_factors: Mapping[str, float] | None = None,
+        weight_decay: float = 0.0,
     ) -> None:
         super().__init__()
         trained = {path: variable for path, variable in variables.items() if variable.trainable}
@@ -42,6 +43,7 @@ class Optimizer(tf.Module):
         self._rate_factors = [(rate_factors or {}).get(path, 1.0) for path in trained]
         self._rule, self._coefficients = _RULES[name], coefficients
         self._max_gradient_norm = max_gradient_norm
+        self._weight_decay = weight_decay
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.moments = {
             path: self._rule(path, variable.shape, coefficients)
@@ -60,9 +62,18 @@ class Optimizer(tf.Module):
         for variable, gradient, moments, factor in zip(
             self._trained, gradients, self.moments.values(), self._rate_factors, strict=True
         ):
+            if self._weight_decay and variable.shape.rank > 1:  # apart from the moments, as AdamW
+                variable.assign(variable * (1 - rate * factor * self._weight_decay))
             moments.apply(variable, gradient * scale, step._replace(rate=step.rate * factor))
         self.steps.assign(step.number)
         return {"gradient_norm": norm, "learning_rate": rate}
+
+    def restart(self) -> None:
+        """Forgets the moments, and counts from 0 again. SOAP keeps its bases."""
+        for moments in self.moments.values():
+            for moment in (moments.mean, moments.square):
+                moment.assign(tf.zeros_like(moment))
+        self.steps.assign(tf.zeros_like(self.steps))
 
     @property
     def covariances(self) -> list[tf.Variable]:
