@@ -18,6 +18,7 @@ from volley.envs.step import Step
 from volley.rl.core import actions
 from volley.rl.core.agent import ActContext, Compute, UpdateContext
 from volley.rl.core.batch import Batch, first_row, leap
+from volley.rl.core.scheduled import first_value
 from volley.rl.distributed.replicas import mean_share
 from volley.rl.networks import layers
 from volley.rl.networks.base import Network
@@ -116,10 +117,10 @@ class Sac(NetworkAgent):
         return PolicyNetwork(self.config, self.spec, self.compute)
 
     def make_extensions(self) -> dict[str, Any]:
-        config = self.config
+        config, temperature = self.config, first_value(self.config.temperature)
         return {
             "critics": Critics(config, self.spec, self.compute),
-            "log_temperature": tf.Variable(math.log(config.temperature), config.tune_temperature),
+            "log_temperature": tf.Variable(math.log(temperature), config.tune_temperature),
         }
 
     def make_target(self) -> TargetNetwork:
@@ -157,7 +158,7 @@ class Sac(NetworkAgent):
         critics, log_temperature = self.extensions["critics"], self.extensions["log_temperature"]
         temperature = tf.stop_gradient(tf.exp(log_temperature))
         if not self.config.tune_temperature:  # the user has chosen it for these very rewards
-            temperature /= self.reward_unit
+            temperature = tf.convert_to_tensor(self.config.temperature) / self.reward_unit
         seeds = tf.random.experimental.stateless_split(context.seed, 2)
         start = first_row(minibatch.steps)
 

@@ -13,6 +13,7 @@ from volley.launch.config.resolve import resolve, resolve_resume
 from volley.launch.config.schedules import Schedule
 from volley.launch.rundir.run_directory import RunDirectory
 from volley.rl.core import variables
+from volley.rl.core.scheduled import ScheduledSettings
 from volley.rl.export import tracing
 
 FUNCTIONS = """
@@ -71,8 +72,8 @@ def test_every_spelling_is_the_same_run_and_another_schedule_is_not(tmp_path):
         ({"learning_rate": "mine.py:dividing"}, "(?s)at progress 1: .*ZeroDivisionError"),
         ({"epsilon": "0:1,1M:0", "epsilon_steps": 10}, "replaces agent.epsilon_steps"),
         ({"minibatch_size": "0:32,1M:64"}, "agent.minibatch_size cannot follow a schedule"),
-        ({"samples_per_insert": "0:1,1M:2"}, "agent.samples_per_insert cannot follow a schedule"),
-        ({"noise_scale": "0:0,1M:1"}, "agent.noise_scale cannot follow a schedule"),
+        ({"priority_exponent": "0:1,1M:2"}, "cannot follow a schedule. The table stores"),
+        ({"noise_scale": "0:0,1M:1"}, "noise_scale cannot follow a schedule. It only sets"),
     ],
 )
 def test_a_bad_schedule_is_refused(settings, message):
@@ -98,6 +99,29 @@ def test_a_traced_update_follows_the_schedules_as_if_they_were_constants():
         assert float(actual[name]) == pytest.approx(float(expected[name]), rel=1e-5)
     moment = "optimizer/moments/action_head/bias/mean"
     np.testing.assert_allclose(scheduled.state[moment], constant.state[moment], 1e-4, 1e-9)
+
+
+def test_a_setting_that_an_own_agent_reads_as_it_is_built_is_refused():
+    scheduled = ScheduledSettings({"discount": lambda _: 0.5})
+    with scheduled.building(resolve().agent) as config, pytest.raises(InputError, match="once"):
+        float(config.discount)
+
+
+def test_a_scheduled_importance_exponent_has_no_slope_of_its_own():
+    agent = make_agent(
+        configure("CartPole-v1", agent="dqn", agent__importance_exponent="0:0,100%:1")
+    )
+    exponents = agent.config.experience.importance_exponents
+    agent.scheduled_settings.advance(0.25)
+    assert [float(tf.convert_to_tensor(each)) for each in exponents] == [0.25, 0.25]
+
+
+def test_sacs_temperature_follows_a_schedule_in_place_of_its_tuning():
+    config = configure("Pendulum-v1", agent="sac", agent__temperature="0:1,100%:0.2")
+    agent = make_agent(config)
+    batch = play_batch(config, agent)
+    agent.scheduled_settings.advance(0.5)
+    assert float(agent.update(batch, update_context(0.5))["temperature"]) == pytest.approx(0.6)
 
 
 def test_the_values_go_with_the_weights_into_an_export():

@@ -27,6 +27,9 @@ def test_a_tracked_run_loses_nothing_to_a_hook_that_raises_and_is_stopped_by_ano
     brief = sets(agent__optimizer="adam", agent__warmup_steps=200, learner__log_seconds=0)
     own = f"--hooks={RAISING},{COUNTING}", "--tracker=mlflow"
     own += tuple(sets(agent__learning_rate="0:1e-3,1M:0", agent__warmup_updates=0))
+    own += tuple(sets(agent__samples_per_insert="0:4,900:4,900:1", agent__minibatch_size=16))
+    own += tuple(sets(agent__updates_per_call=1))
+    own += tuple(sets(agent__priority_exponent=0.5, agent__importance_exponent="0:0.4,1M:1"))
     failed = volley.train("--agent=dqn", "--env=CartPole-v1", *own, *brief, status=1, **cut_off)
     assert failed.stderr.count("KeyError: 'no such thing'") == 1
     assert "Raising failed in on_update" in failed.stderr and "Restarting" not in failed.stdout
@@ -52,6 +55,10 @@ def test_a_tracked_run_loses_nothing_to_a_hook_that_raises_and_is_stopped_by_ano
         expected = pytest.approx(1e-3 * (1 - before["frames"] / 1e6))
         assert line["schedules/learning_rate"] == expected
         assert line.get("learning_rate") == expected or line["frames"] < 500
+        if "learning_rate" in before:
+            samples = 16 * (line["learner_steps"] - before["learner_steps"])
+            earned = (4 if before["frames"] < 900 else 1) * (line["steps"] - before["steps"])
+            assert samples == pytest.approx(earned, abs=32)
 
     tracked = MlflowRun(store)
     assert state_of(run) == "finished"

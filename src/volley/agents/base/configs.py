@@ -109,13 +109,14 @@ class ReplayConfig(NetworkConfig):
     updates_per_call: int = setting(1, 1, 1024)
     priority_exponent: float = setting(0.0, 0, 4)
     importance_exponent: float = setting(0.4, 0, 1)
-    final_importance_exponent: float = setting(1.0, 0, 1)
+    final_importance_exponent: float | None = setting(1.0, 0, 1)  # with None, the first stays
 
     @property
     def experience(self) -> Windows:
         return self.windows(rows=self.return_steps + 1, stride_steps=1, are_transitions=True)
 
     def windows(self, rows: int, stride_steps: int, are_transitions: bool) -> Windows:
+        first, last = self.importance_exponent, self.final_importance_exponent
         return Windows(
             slots=self.envs,
             length_steps=self.unroll_steps,
@@ -129,5 +130,5 @@ class ReplayConfig(NetworkConfig):
             minibatch_windows=self.minibatch_size,
             updates_per_call=self.updates_per_call,
             priority_exponent=self.priority_exponent,
-            importance_exponents=(self.importance_exponent, self.final_importance_exponent),
+            importance_exponents=(first, first if last is None else last),
         )

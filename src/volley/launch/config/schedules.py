@@ -8,6 +8,8 @@ import typing
 from collections.abc import Mapping
 from typing import Any
 
+from volley.agents.base.configs import ReplayConfig
+from volley.agents.dqn import DqnConfig
 from volley.common import plugins, settings
 from volley.common.errors import InputError
 
@@ -20,6 +22,19 @@ _TURNED_OFF: Mapping[str, Mapping[str, Any]] = {
     "learning_rate": {"final_rate_share": 1.0},
     "epsilon": {"epsilon_steps": 0, "epsilon_ladder": False},
     "uniform_kl_weight": {"uniform_kl_decay": 0.0},
+    "importance_exponent": {"final_importance_exponent": None},
+    "temperature": {"tune_temperature": False},
+}
+# Why a setting cannot move, by the class that declares it. A user's own may have the same name.
+_FIXED: Mapping[tuple[type, str], str] = {
+    (ReplayConfig, "priority_exponent"): "The table stores every priority raised to this power",
+    (ReplayConfig, "final_importance_exponent"): (
+        "It is where agent.importance_exponent ends, so give the schedule to that"
+    ),
+    (DqnConfig, "max_value"): (
+        "It places the atoms, so moving it would change every value that has been learned"
+    ),
+    (DqnConfig, "noise_scale"): "It only sets the noise's first size, which is then learned",
 }
 
 
@@ -119,6 +134,9 @@ def split(
                 f"agent.{name} cannot follow a schedule. Whole numbers fix shapes, sizes and "
                 "counts at the start of a run"
             )
+        for (owner, fixed), reason in _FIXED.items():
+            if fixed == name and issubclass(section, owner):
+                raise InputError(f"agent.{name} cannot follow a schedule. {reason}")
         if kinds[name] not in (float, float | None):
             continue
         schedule = Schedule(section, name, str(value).strip(), budget_frames=1)

@@ -17,6 +17,8 @@ from volley.common.errors import InputError
 Config = TypeVar("Config")
 
 PREFIX = "schedules/"  # of the variables' names, and of the metrics
+# The parts of an experience that the learner reads anew for each batch. The others shape tables.
+_FREE_TO_MOVE = ("samples_per_insert", "importance_exponents")
 
 
 class ScheduledValue:
@@ -25,9 +27,14 @@ class ScheduledValue:
     __array_ufunc__ = None  # NumPy then leaves its operators to this class
 
     def __init__(self, name: str, value: float) -> None:
-        self.name = name
+        self.name, self.first = name, value
         self.variable = tf.Variable(value, trainable=False, dtype=tf.float32)
         self.is_readable = False
+        self._assigned: float | None = None
+
+    def assign(self, value: float) -> None:
+        self.variable.assign(value)
+        self._assigned = value
 
     def __tf_tensor__(self, dtype: tf.DType | None = None, name: str | None = None) -> tf.Tensor:
         if not self.is_readable:
@@ -36,11 +43,19 @@ class ScheduledValue:
         return tf.cast(value, dtype) if dtype and dtype.is_floating else value
 
     def __float__(self) -> float:
+        """The learner does not wait for its device. In a graph, this fails as a tensor does."""
+        if self._assigned is not None and tf.executing_eagerly():
+            return self._assigned
         return float(self.__tf_tensor__())
 
     def __bool__(self) -> bool:
         """A term that an agent leaves out at a weight of 0 must be there when the weight rises."""
         return True
+
+
+def first_value(setting: float | ScheduledValue) -> float:
+    """Gives a setting's value at the start of the run, also while the agent is being built."""
+    return setting.first if isinstance(setting, ScheduledValue) else setting
 
 
 def _as_tensor_does(method: str) -> Callable[..., tf.Tensor]:
@@ -65,7 +80,8 @@ class ScheduledSettings:
         bound: Any = copy.copy(config) if self._values else config
         for name, value in self._values.items():
             object.__setattr__(bound, name, value)
-        for value in tree.flatten(vars(bound.experience)) if self._values else []:
+        parts = vars(bound.experience) if self._values else {}
+        for value in tree.flatten([part for k, part in parts.items() if k not in _FREE_TO_MOVE]):
             if isinstance(value, ScheduledValue):
                 raise _fixed_at_start(value.name)
         yield bound
@@ -74,10 +90,10 @@ class ScheduledSettings:
 
     def advance(self, progress: float) -> dict[str, float]:
         """Sets the values for this share of the budget, and gives them as metrics."""
-        values = {PREFIX + name: at(progress) for name, at in self._schedules.items()}
+        values = {name: at(progress) for name, at in self._schedules.items()}
         for name, value in values.items():
-            self.variables[name].assign(value)
-        return values
+            self._values[name].assign(value)
+        return {PREFIX + name: value for name, value in values.items()}
 
 
 def _fixed_at_start(name: str) -> InputError:

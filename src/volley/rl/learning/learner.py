@@ -137,7 +137,9 @@ class Learner:
             self._samples = Prefetcher(fetch)  # copies to the devices while they train
         is_skipped = steps.is_last if experience.skips_last_rows else steps.is_filler
         rows = (~is_skipped[:-1]).sum()
-        self._earned_samples += rows / experience.stride_steps * experience.samples_per_insert
+        self._earned_samples += (
+            rows / experience.stride_steps * float(experience.samples_per_insert)
+        )
         while self._earned_samples >= experience.call_windows:
             self._earned_samples -= experience.call_windows
             yield self._samples.take() if self._samples else fetch()
