@@ -16,6 +16,7 @@ from gymnasium.envs.registration import load_env_creator
 from volley.common import plugins
 from volley.common.errors import InputError, unknown
 from volley.envs.config import EnvConfig
+from volley.envs.text import with_encoded_text
 
 Env = TypeVar("Env")
 
@@ -36,7 +37,8 @@ def make_env(config: EnvConfig, renders: bool) -> gymnasium.Env:
     else:
         options = {"render_mode": "rgb_array"} if renders else {}
         env = construct(config, gymnasium.make, config.name, disable_env_checker=True, **options)
-    return gymnasium.wrappers.TimeLimit(wrap(env, config, gymnasium.Env), config.max_episode_frames)
+    env = with_encoded_text(wrap(env, config, gymnasium.Env))
+    return gymnasium.wrappers.TimeLimit(env, config.max_episode_frames)
 
 
 def is_vector(config: EnvConfig) -> bool:
@@ -82,13 +84,20 @@ def construct(config: EnvConfig, make: Callable[..., Env], *arguments: Any, **op
     try:
         return make(*arguments, **copy.deepcopy(dict(config.kwargs)) | options)
     except (gymnasium.error.Error, ImportError) as error:
-        raise InputError(f"cannot make {config.name}: {error}") from error
+        raise InputError(f"cannot make {config.name}: {error}{_advice(config, error)}") from error
     except TypeError as error:
         match = _UNKNOWN_KEYWORD.search(str(error))
         keyword = match and (match[1] or min(config.kwargs, default=None))
         if keyword not in config.kwargs:
             raise
         raise unknown_keyword(config, str(keyword), _keywords(config)) from error
+
+
+def _advice(config: EnvConfig, error: Exception) -> str:
+    """Gymnasium names the packages of its own environments, but not that of a `module:Id-v0`."""
+    module = config.name.partition(":")[0]
+    is_missing = f"No module named {module!r}" in str(error)
+    return f" Install the package that has it, as with `pip install {module}`" if is_missing else ""
 
 
 def unknown_keyword(config: EnvConfig, keyword: str, known: Mapping[str, Any]) -> InputError:
