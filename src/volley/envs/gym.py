@@ -55,7 +55,10 @@ class GymEnvs(GymBase):
 
     def step(self, action: Nest) -> TimeStep:
         restarts = self._latest.step.is_last
-        results = [self._step_slot(slot, action, restarts[slot]) for slot in range(self.size)]
+        results = [
+            self._step_slot(slot, own, restarts[slot])
+            for slot, own in enumerate(self._rows(action))
+        ]
         observations, masks, rewards, scores, *ends, infos = zip(*results, strict=True)
         is_terminal, is_truncated = np.array(ends, bool)
         return self._next_timestep(
@@ -69,14 +72,19 @@ class GymEnvs(GymBase):
             episode_info={slot: info for slot, info in enumerate(infos) if info},
         )
 
+    def _rows(self, action: Nest) -> list[Nest]:
+        """Copies, because an environment may change its action in place."""
+        if isinstance(action, np.ndarray):
+            return [row.copy() for row in action]
+        rows = zip(*tree.flatten(action), strict=True)
+        return [tree.unflatten_as(action, [leaf.copy() for leaf in row]) for row in rows]
+
     def _step_slot(self, slot: int, action: Nest, restarts: bool) -> tuple:
         """Gives one slot's observation, mask, reward, score, termination, truncation and info."""
         env = self._envs[slot]
         if restarts:
             return *self._shown(*env.reset()), 0.0, 0.0, False, False, None
-        # A copy, because an environment may change its action in place.
-        own = tree.map_structure(lambda leaf: leaf[slot].copy(), action)
-        observation, reward, is_terminal, is_truncated, info = env.step(own)
+        observation, reward, is_terminal, is_truncated, info = env.step(action)
         reward, unscaled = np.asarray(reward).item(), self._wrappers[slot].unscaled_reward
         score = reward if unscaled is None else unscaled
         is_logged = (is_terminal or is_truncated) and self.spec.has_episode_info
@@ -87,7 +95,8 @@ class GymEnvs(GymBase):
         return self._checked_copy(observation, self.spec.observation), self._read_mask(info)
 
     def _stack(self, rows: Sequence[Nest]) -> Nest:
-        batch = tree.map_structure(lambda *leaves: np.stack(leaves), *rows)
+        columns = zip(*map(tree.flatten, rows), strict=True)
+        batch = tree.unflatten_as(rows[0], [np.array(column) for column in columns])
         return self._with_checked_categories(batch)
 
     def render(self) -> np.ndarray:

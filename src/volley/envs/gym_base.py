@@ -16,7 +16,7 @@ from volley.common.seeds import derive
 from volley.envs import making, masks, specs
 from volley.envs.base import BatchedEnv, EnvSpec
 from volley.envs.config import EnvConfig
-from volley.envs.spaces import as_arrays, to_spec
+from volley.envs.spaces import as_arrays, fits, to_spec
 from volley.envs.specs import Nest
 
 MAKING, PLAYING, OBSERVATION_SPACE, ACTION_SPACE = range(4)  # streams of a slot's seed
@@ -61,17 +61,18 @@ class GymBase(BatchedEnv):
             has_episode_info=config.log_info,
             **rest,
         )
+        self._leaf_specs = specs.by_path(self.spec.observation)
         self._reads_masks = config.mask_actions and bool(masks.choice_counts(self.spec.action))
 
     def _checked_copy(self, observation: Nest, spec: Nest) -> Nest:
         """Copies it at once, because the environment may draw into the same buffer again."""
         copy = as_arrays(observation, spec)
-        specs.check(spec, copy, f"{self._name} broke its observation space")
+        if not fits(copy, spec):
+            specs.check(spec, copy, f"{self._name} broke its observation space")
         return copy
 
     def _with_checked_categories(self, batch: Nest) -> Nest:
-        pairs = zip(tree.flatten(self.spec.observation), specs.by_path(batch).items(), strict=True)
-        for spec, (path, leaf) in pairs:
+        for (path, spec), leaf in zip(self._leaf_specs.items(), tree.flatten(batch), strict=True):
             what = f"{self._name} broke its observation space{path and f' at {path}'}"
             specs.check_categories(spec, leaf, what)
         return batch

@@ -32,7 +32,7 @@ def to_spec(space: gymnasium.Space, largest_bound: float) -> Nest:
 def as_arrays(value: Any, spec: Nest) -> Nest:
     """Casts what keeps its value, and leaves the rest for `specs.check` to name."""
     if isinstance(spec, ArraySpec):
-        if isinstance(value, Mapping):
+        if not isinstance(value, np.ndarray) and isinstance(value, Mapping):  # the slower test last
             return value
         array = np.array(value)
         cast = array.astype(spec.dtype, copy=False)
@@ -43,3 +43,15 @@ def as_arrays(value: Any, spec: Nest) -> Nest:
     if isinstance(spec, tuple) and isinstance(value, tuple | list) and len(value) == len(spec):
         return tuple(map(as_arrays, value, spec))
     return value
+
+
+def fits(arrays: Any, spec: Nest) -> bool:
+    """Whether what `as_arrays` gave matches. `specs.check` takes longer than a simple step."""
+    if isinstance(spec, ArraySpec):
+        is_array = isinstance(arrays, np.ndarray)
+        return is_array and arrays.shape == spec.shape and arrays.dtype == spec.dtype
+    if type(arrays) is not type(spec) or len(arrays) != len(spec):
+        return False
+    if isinstance(spec, dict):
+        return all(fits(arrays.get(key), child) for key, child in spec.items())
+    return all(map(fits, arrays, spec))
