@@ -87,5 +87,6 @@ nav:
       - volley.policies: docs/api/policies.md
   - The project:
       - docs/performance.md
+      - docs/scores.md
       - CHANGELOG.md
       - CONTRIBUTING.md

@@ -54,3 +54,9 @@ def test_each_of_sacs_losses_moves_only_its_own_weights():
     for name in owners:
         gradients = tape.gradient(terms[name], owners)
         assert [o for o, each in gradients.items() if any(g is not None for g in each)] == [name]
+
+
+def test_ppo_first_explores_with_its_initial_deviation():
+    config = configure("Unbounded", agent__initial_log_deviation=-3)
+    batch = play_batch(config, make_agent(config))
+    assert np.std(batch.steps.extras["unclipped"]) == pytest.approx(np.exp(-3), rel=0.2)

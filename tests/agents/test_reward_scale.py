@@ -25,6 +25,7 @@ def small(agent, **settings):
     few = {"agent__envs": 8, "agent__unroll_steps": 4, "agent__warmup_updates": 0}
     few |= {"agent__minibatch_size": 8, "agent__vector_units": 16, "agent__optimizer": "adam"}
     few |= {"agent__sequence_steps": 4, "agent__stride_steps": 4} if agent == "r2d2" else {}
+    few |= {"agent__reward_unit_steps": 0} if agent == "dqn" else {}
     return configure("Aim" if agent == "sac" else "Shortcut", agent=agent, **few, **settings)
 
 
@@ -61,8 +62,8 @@ def values_of(agent, batch):
     return signed_parabolic(values) if agent.config.name == "r2d2" else values
 
 
-def unit_after(batches, terminates, start=0):
-    scale = RewardScale()
+def unit_after(batches, terminates, start=0, least_steps=0):
+    scale = RewardScale(least_steps)
     scale.unit.assign(start)
     for rewards in batches:
         time = np.arange(len(rewards) + 1)
@@ -103,6 +104,19 @@ def test_the_unit_is_one_unless_rewards_are_tiny_or_huge(batches, terminates, un
 )
 def test_another_environments_unit_stays_if_the_first_rewards_fit_it(inherited, batches, unit):
     assert unit_after(batches, terminates=True, start=-inherited) == pytest.approx(unit)
+
+
+@pytest.mark.parametrize(
+    ("batches", "unit"),
+    [
+        ([[-1] * 4, [0, -1]], 8),  # the first row has no reward
+        ([[1e-6] * 4], 8e-6),
+        ([[0] * 50 + [1]], 1),
+        ([[-0.01] * 4], 1),  # still the costs before a rare goal
+    ],
+)
+def test_the_unit_can_grow_to_what_several_steps_pay(batches, unit):
+    assert unit_after(batches, terminates=True, least_steps=10) == pytest.approx(unit)
 
 
 @pytest.mark.parametrize("agent", LEARNERS)

@@ -47,6 +47,7 @@ class DqnConfig(QConfig, AnnealingConfig):
     cql_weight: float = setting(0.0, 0, 1e6)
     shift_pixels: int = setting(0, 0, 64)
     intensity_noise: float = setting(0.0, 0, 0.5)
+    reward_unit_steps: int = setting(0, 0, 10_000)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -133,7 +134,8 @@ class Dqn(NetworkAgent):
         return TargetNetwork(self.network, self.make_built_network, every_updates, share)
 
     def make_reward_scaler(self) -> RewardScaler:
-        return RewardScaler(self.config.has_reward_scale, VALUE_HEADS, VALUE_EXTRAS)
+        is_enabled, steps = self.config.has_reward_scale, self.config.reward_unit_steps
+        return RewardScaler(is_enabled, VALUE_HEADS, VALUE_EXTRAS, least_steps=steps)
 
     def act(self, step: Step, state: Nest, context: ActContext) -> tuple[Nest, Nest, Nest]:
         scaler = self._reward_scaler

@@ -32,6 +32,7 @@ class PpoConfig(ActorCriticConfig):
     # Wide, so that a rare success counts for more than the noise of an ordinary step.
     clip: float = setting(0.6, 0, 1000)
     clip_value: bool = False
+    initial_log_deviation: float = setting(-0.5, -20, 20)
     least_advantage_spread: float = setting(0.2, 0, 1e9)
     motion_forecast_weight: float = setting(2.0, 0, 1000)
     motion_forecast_decay: float = setting(0.85, 0, 1)
@@ -62,8 +63,11 @@ class Ppo(NetworkAgent):
         fast_outside_atari={
             "scale_rewards": True,
             "normalize_values": True,
+            "bound_deviations": 2.0,
+            "epochs": 5,
+            "trace_decay": 0.92,
             "clip": 0.3,
-            "uniform_kl_decay": 0,
+            "initial_log_deviation": -0.8,
         },
         # CleanRL's ppo_atari_envpool.py.
         published={
@@ -96,7 +100,10 @@ class Ppo(NetworkAgent):
     network: PolicyValueNetwork
 
     def make_network(self) -> PolicyValueNetwork:
-        return PolicyValueNetwork(self.config, self.spec, self.compute)
+        network = PolicyValueNetwork(self.config, self.spec, self.compute)
+        if (deviation := network.log_deviation) is not None:
+            deviation.assign(tf.fill(deviation.shape, float(self.config.initial_log_deviation)))
+        return network
 
     def make_reward_scaler(self) -> RewardScaler:
         return RewardScaler(self.config.has_reward_scale, heads=["value_head"], extras=["value"])

@@ -12,8 +12,8 @@ from volley.rl.networks.normalizer import Normalizer
 NOISE = np.random.default_rng(0).normal(size=(600, 1))
 
 
-def fitted(values, low=-np.inf, high=np.inf):
-    normalizer = Normalizer(ArraySpec(values.shape[1:], np.float32, low, high))
+def fitted(values, low=-np.inf, high=np.inf, bound_deviations=10):
+    normalizer = Normalizer(ArraySpec(values.shape[1:], np.float32, low, high), bound_deviations)
     for batch in np.split(np.float32(values), [100, 110, 400]):
         normalizer.update(tf.constant(batch[None]))
     return normalizer
@@ -39,15 +39,15 @@ def test_bounds_that_the_data_fills_give_the_scale():
     np.testing.assert_allclose(fitted(values, 2, 10)(values), (values - 6) / 4, atol=1e-5)
 
 
-@pytest.mark.parametrize("high", [1e5, 1e10])
-def test_loose_bounds_are_drawn_in_to_the_data(high):
+@pytest.mark.parametrize(("high", "deviations"), [(1e5, 10), (1e10, 10), (1e5, 2)])
+def test_loose_bounds_are_drawn_in_to_the_data(high, deviations):
     values = np.float32(NOISE + 100)
-    scaled = fitted(values, 0, high)(values).numpy()
-    assert scaled.std() == pytest.approx(0.1, rel=1e-3) and abs(scaled.mean()) <= 1.001
+    scaled = fitted(values, 0, high, deviations)(values).numpy()
+    assert scaled.std() == pytest.approx(1 / deviations, rel=1e-3) and abs(scaled.mean()) <= 1.001
 
 
 def test_nothing_is_clipped_before_the_first_update():
-    normalizer = Normalizer(ArraySpec((2,), np.float32, [0, -np.inf], [4, np.inf]))
+    normalizer = Normalizer(ArraySpec((2,), np.float32, [0, -np.inf], [4, np.inf]), 10)
     assert normalizer(np.float32([[3, 500]])).numpy().tolist() == [[0.5, 500]]
 
 

@@ -25,11 +25,15 @@ class RewardScale(tf.Module):
     A standard deviation would not do. That of a rare reward is far below the reward itself,
     and that of returns which are all alike is only noise.
 
+    With `least_steps`, the unit also grows to what that many steps pay on average. Values of dense
+    rewards then stay within reach of a head, and a goal's reward within a Huber loss's width.
+
     A negative `unit` is another environment's. The first rewards drop it if they are far from it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, least_steps: int = 0) -> None:
         super().__init__()
+        self._least_steps = least_steps
         self.unit = tf.Variable(0.0, trainable=False)  # 0 until the rewards have shown their size
 
     def __call__(self) -> tf.Tensor:
@@ -54,6 +58,9 @@ class RewardScale(tf.Module):
 
         wanted = tf.where(mean > _MAX_ORDINARY_MEAN, largest, tf.minimum(largest, 1.0))
         unit = tf.where(waits | (unit == 1), unit, tf.maximum(unit, wanted))
+        if self._least_steps:
+            paid = self._least_steps * replicas.total(replicas.mean_share(sizes))
+            unit = tf.where(waits, unit, tf.maximum(unit, paid))
         self.unit.assign(tf.where(largest > 0, unit, self.unit))
 
 
@@ -66,6 +73,7 @@ class RewardScaler:
         heads: The attribute names of the last layers of all that gives values.
         extras: The extras of a step that are values.
         multiply: Multiplies the returns that values stand for, where those are transformed.
+        least_steps: See `RewardScale`.
     """
 
     def __init__(
@@ -74,8 +82,9 @@ class RewardScaler:
         heads: Collection[str] = (),
         extras: Collection[str] = (),
         multiply: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = operator.mul,
+        least_steps: int = 0,
     ) -> None:
-        self._scale = RewardScale() if is_enabled else None
+        self._scale = RewardScale(least_steps) if is_enabled else None
         self._heads, self._extras, self._multiply = set(heads), extras, multiply
         self.variables = named_variables(self._scale, "reward_scale")
 

@@ -26,6 +26,7 @@ class EncoderConfig:
     padding: Padding = "cover"
     centre_images: bool = True
     normalize_observations: bool = True
+    bound_deviations: float = setting(10.0, 0.1, 1e6)
     layer_norm: bool = True
     norm_convolutions: bool = False
     rescale_latent: bool = False
@@ -64,7 +65,7 @@ class Encoder(tf.Module):
             if self.custom is None and (layout := image_layout(leaf, spec.is_frame_stack))
         }
         self.normalizers = {
-            str(index): Normalizer(leaf)
+            str(index): Normalizer(leaf, config.bound_deviations)
             for index, leaf in enumerate(self._specs)
             if config.normalize_observations
             and not (self.custom is not None or str(index) in self.images or leaf.categories)

@@ -7,25 +7,24 @@ from volley.envs.specs import ArraySpec
 from volley.rl.distributed import replicas
 
 _CLIP = 10.0  # or a number that has hardly varied so far would swamp all others
-# Bounds that lie further out than this say nothing about the numbers within them.
-_LOOSE_BOUND_DEVIATIONS = 10.0
 
 
 class Normalizer(tf.Module):
     """Standardises unbounded numbers by their running mean and variance.
 
-    Bounded ones are scaled to [-1, 1], from their bounds drawn in to where the data lies.
+    Bounded ones are scaled to [-1, 1], from their bounds drawn in to `bound_deviations` standard
+    deviations. Looser bounds say nothing about the numbers within them.
     A negative `count` marks another environment's statistics. The next update replaces them for
     each number whose values lie far outside them, since pooling would hide its variation for good.
     """
 
-    def __init__(self, spec: ArraySpec) -> None:
+    def __init__(self, spec: ArraySpec, bound_deviations: float) -> None:
         super().__init__()
         self._centre, self._reach, is_bounded = (
             np.broadcast_to(each, spec.shape).flatten()
             for each in (*spec.centre_and_half_range(), spec.is_bounded)
         )
-        self._deviations = np.where(is_bounded, _LOOSE_BOUND_DEVIATIONS, 1).astype(np.float32)
+        self._deviations = np.where(is_bounded, bound_deviations, 1).astype(np.float32)
         self._max_spread = np.where(is_bounded, self._reach, np.inf).astype(np.float32)
         self._centre_shift = is_bounded.astype(np.float32)
         self.count = tf.Variable(0.0, trainable=False)
