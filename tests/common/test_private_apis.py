@@ -44,10 +44,10 @@ def test_no_other_module_uses_a_private_interface():
 
 def test_a_flat_call_equals_the_public_one():
     captured = tf.Variable(1.0)
-    function = tf.function(lambda x, y: [x - y + captured, None, y], autograph=False)
+    function = tf.function(lambda x, y: [x - y + captured, y], autograph=False)
     concrete = function.get_concrete_function(tf.constant(0.0), tf.constant(0.0))
     captured.assign(10.0)
-    assert private_apis.direct_call(concrete)([tf.constant(5.0), np.float32(2)]) == [13, None, 2]
+    assert private_apis.direct_call(concrete)([tf.constant(5.0), np.float32(2)]) == [13, 2]
 
 
 def test_a_direct_call_that_fails_names_the_line_at_fault():

@@ -17,7 +17,7 @@ _TP_NEW_OFFSET_BYTES = 312  # in CPython 3.11's PyTypeObject
 
 
 def direct_call(function: Any) -> Callable[[Sequence[Any]], list[Any]]:
-    """Gives `function(*leaves)` for a concrete function that returns a list.
+    """Gives `function(*leaves)` for a concrete function that returns a list of tensors.
 
     It neither matches the leaves to the signature nor records gradients. They may be arrays, which
     it treats as `tensor_over` does.
@@ -31,21 +31,17 @@ def direct_call(function: Any) -> Callable[[Sequence[Any]], list[Any]]:
 
     eager, name, captured = context.context(), function.name.decode(), function.captured_inputs
     options = tuple(itertools.chain(*eager.function_call_options.as_attrs().items()))
-    gaps = [index for index, output in enumerate(function.structured_outputs) if output is None]
     count, tensor = len(function.outputs), ops.EagerTensor
 
     def call(leaves: Sequence[Any]) -> list[Any]:
         device = eager.device_name
         inputs = [leaf if type(leaf) is tensor else tensor(leaf, device) for leaf in leaves]
         try:
-            results = execute.execute(name, count, inputs + captured, options, eager) or []
+            return execute.execute(name, count, inputs + captured, options, eager) or []
         except errors.OpError:
             # Adds the line of Python that made the operation.
             with atomic_function.InterpolateRuntimeError(function._inference_function):
                 raise
-        for index in gaps:
-            results.insert(index, None)
-        return results
 
     return call
 

@@ -31,7 +31,8 @@ class Traced:
         """Builds the graph for such arguments, runs nothing, and gives zeros for its result."""
 
         def flat(*leaves: tf.Tensor) -> list[tf.Tensor]:
-            self._result = self._function(*tree.unflatten_as(args, leaves))
+            result = self._function(*tree.unflatten_as(args, leaves))
+            self._result = tree.map_structure(tf.convert_to_tensor, result)
             return tree.flatten(self._result)
 
         # AutoGraph is slow to start, and reads source files that may have changed since import.
