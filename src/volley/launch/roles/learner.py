@@ -79,7 +79,7 @@ def _lead(
             )
             hosts_inference = job.placement.inference_workers == 0
             has_other_readers = not hosts_inference or bool(config.evaluator.every_frames)
-            control = ControlServer(job.control, agent, has_other_readers)
+            control = ControlServer(job.control, agent, has_other_readers, not strategy.is_on_host)
             servers.callback(control.stop)
             # First, since a hook's file may import Keras, which fails in two threads at once.
             hooks = Hooks(config.hooks, storage, agent)

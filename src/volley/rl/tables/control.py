@@ -1,5 +1,6 @@
 """The store of weights and control: weights and the stop signal go out, and reports come in."""
 
+import concurrent.futures
 import json
 import time
 from collections.abc import Callable
@@ -61,9 +62,20 @@ def _encode(content: object) -> np.ndarray:
 class ControlServer:
     """The chief learner's end."""
 
-    def __init__(self, endpoint: Endpoint, agent: Agent, has_other_readers: bool = True) -> None:
-        """Weights leave their device only for readers in other processes."""
-        self._has_other_readers = has_other_readers
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        agent: Agent,
+        has_other_readers: bool = True,
+        in_background: bool = False,
+    ) -> None:
+        """Weights leave their device only for readers in other processes.
+
+        That waits for the device's queued updates, so a thread can do it `in_background`.
+        """
+        self._has_other_readers, self._in_background = has_other_readers, in_background
+        self._thread = concurrent.futures.ThreadPoolExecutor(1, "publisher")
+        self._sending: concurrent.futures.Future[None] | None = None
         self._on_device: dict[str, tuple[WeightsVersion, variables.Tensors]] = {}
         self._read_policy = variables.traced_read(agent.published_variables, Monitor())
         self._status, self._reports, self._evaluations, *self._weights = tables = _tables(agent)
@@ -73,15 +85,20 @@ class ControlServer:
     def publish(self, version: WeightsVersion) -> None:
         table = self._weights[version.version % len(self._weights)]
         self._on_device[table.name] = version, (policy := self._read_policy())
-        if self._has_other_readers:
-            arrays = {name: np.asarray(tensor) for name, tensor in policy.items()}
-            self._server.write(table, {"version": np.array(version), "policy": arrays})
-        self._set_status(version, stop=False)
+        sending, self._sending = self._sending, None
+        if sending:
+            sending.result()
+        # The first shows at once whether the weights fit a table.
+        if self._in_background and self._has_other_readers and self._newest != _NO_WEIGHTS:
+            self._sending = self._thread.submit(self._send, table, version, policy)
+        else:
+            self._send(table, version, policy)
 
     def weights_on_device(self, table: TableSpec) -> tuple[WeightsVersion, variables.Tensors]:
         return self._on_device[table.name]
 
     def publish_stop(self) -> None:
+        self._thread.shutdown()
         self._set_status(self._newest, stop=True)
 
     def take_reports(self) -> list[dict[str, Any]]:
@@ -98,7 +115,16 @@ class ControlServer:
         ]
 
     def stop(self) -> None:
+        self._thread.shutdown()
         self._server.stop()
+
+    def _send(self, table: TableSpec, version: WeightsVersion, policy: variables.Tensors) -> None:
+        try:
+            if self._has_other_readers:
+                arrays = {name: np.asarray(tensor) for name, tensor in policy.items()}
+                self._server.write(table, {"version": np.array(version), "policy": arrays})
+        finally:  # actors must play on, or the learner would never come to see the failure
+            self._set_status(version, stop=False)
 
     def _set_status(self, newest: WeightsVersion, stop: bool) -> None:
         self._newest = newest
