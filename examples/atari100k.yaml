@@ -2,7 +2,6 @@
 # Report it with --scores=evaluation. Try --dry_run first: it estimates the hours.
 envs: [atari100k]
 seeds: [1, 2, 3]
-cores_per_run: 2
 drop_replay: true
 settings:
   protocol: classic
