@@ -53,9 +53,9 @@ def test_q_values_bootstrap_from_a_truncated_episodes_last_observation(volley, a
         agent__discount=0.9,
         **head,
     )
-    network = load_agent(volley.run).network
-    q = network(tf.range(3), np.ones(3, bool), network.initial_state(3)).q
-    q = signed_parabolic(q) if agent == "r2d2" else q
+    trained = load_agent(volley.run)
+    q = trained.network(tf.range(3), np.ones(3, bool), trained.initial_state(3)).q
+    q = (signed_parabolic(q) if agent == "r2d2" else q) * trained.reward_unit
     # Sampling from a replay cannot be seeded. Any wrong bootstrap would be off by 1.7 or more.
     np.testing.assert_allclose(q, [[1, 0.9 * 3], [3, 3], [-3, -3]], atol=0.7)
 

@@ -78,6 +78,17 @@ class DqnNetwork(QNetwork):
         return super().expectation(outputs)
 
 
+# Only plain DQN has been tuned beyond these.
+_OUTSIDE_ATARI = {
+    "scale_rewards": True,
+    "return_steps": 3,
+    "envs": 8,
+    "warmup_steps": 1000,
+    "epsilon_steps": 5000,
+    "samples_per_insert": 16,
+}
+
+
 class Dqn(NetworkAgent):
     Config = DqnConfig
     HYPERPARAMETERS = Hyperparameters(
@@ -88,12 +99,19 @@ class Dqn(NetworkAgent):
             "max_gradient_norm": 10.0,
         },
         fast_outside_atari={
-            "scale_rewards": True,
-            "return_steps": 3,
-            "envs": 8,
-            "warmup_steps": 1000,
-            "epsilon_steps": 5000,
-            "samples_per_insert": 16,
+            **_OUTSIDE_ATARI,
+            "bound_deviations": 2.0,
+            "vector_units": 128,
+            "reward_unit_steps": 10,
+            "discount": 0.995,
+            "minibatch_size": 256,
+            "samples_per_insert": 32,
+            "updates_per_call": 4,
+            "learning_rate": 2e-3,
+            "final_rate_share": 0.02,
+            "target_updates": 10,
+            "epsilon": 0.1,
+            "epsilon_steps": 10_000,
         },
         # dqn_zoo's dqn/run_atari.py.
         published={
@@ -243,7 +261,7 @@ class Rainbow(Dqn):
             "priority_exponent": 0.5,
         },
         # Returns have no known range there.
-        fast_outside_atari={**_DQN.fast_outside_atari, "head": "quantile"},
+        fast_outside_atari={**_OUTSIDE_ATARI, "head": "quantile"},
         # dqn_zoo's rainbow/run_atari.py.
         published={
             **_DQN.published,
@@ -271,7 +289,7 @@ class Rainbow(Dqn):
 class QrDqn(Dqn):
     HYPERPARAMETERS = Hyperparameters(
         fast={**_DQN.fast, "head": "quantile", "atoms": 32},
-        fast_outside_atari=_DQN.fast_outside_atari,
+        fast_outside_atari=_OUTSIDE_ATARI,
         # dqn_zoo's qrdqn/run_atari.py.
         published={
             **_DQN.published,
@@ -296,7 +314,7 @@ class Apex(Dqn):
             "actor_priorities": True,
             "priority_exponent": 0.6,
         },
-        fast_outside_atari=_DQN.fast_outside_atari,
+        fast_outside_atari=_OUTSIDE_ATARI,
         # After Horgan et al., 2018.
         published={
             **_DQN.published,

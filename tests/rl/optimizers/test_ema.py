@@ -9,6 +9,7 @@ from volley.rl.optimizers.ema import WeightAverage
 
 def agent_with(name, window_updates):
     settings = {"agent__optimizer": "adam", "agent__warmup_updates": 0}
+    settings |= {"agent__reward_unit_steps": 0} if name == "dqn" else {}  # it shrinks the heads
     config = configure("Shortcut", agent=name, agent__average_updates=window_updates, **settings)
     return config, make_agent(config)
 
