@@ -188,6 +188,22 @@ def test_a_reset_halves_the_torso_and_draws_the_rest_anew(name):
     assert after["optimizer/steps"] == 1
 
 
+def test_a_reset_halves_the_torsos_of_sacs_critics_too():
+    agent = make_agent(configure("Pendulum-v1", agent="sac", agent__reset_updates=7))
+    shrunk = {path for path in agent.optimizer.moments if agent.kept_share(path) == 0.5}
+    encoders = "encoder", "extensions/critics/encoders/0", "extensions/critics/encoders/1"
+    assert shrunk == {f"{each}/vectors/{kind}" for each in encoders for kind in ("kernel", "bias")}
+
+
+def test_soap_forgets_the_gradients_from_before_a_reset():
+    agent, batch = small("CartPole-v1", agent__optimizer="soap", agent__reset_updates=7)
+    for covariance in agent.optimizer.covariances:
+        covariance.assign(tf.fill(covariance.shape, 1e9))
+    agent.optimizer.steps.assign(7)
+    agent.update(batch, update_context())
+    assert 0 < max(np.abs(each).max() for each in agent.optimizer.covariances) < 1e6
+
+
 def test_resets_keep_their_interval_through_a_resume_and_spare_the_end():
     settings = {"agent__reset_updates": 3, "agent__annealing_updates": 2}
     agent, batch = small("CartPole-v1", **settings)

@@ -28,7 +28,8 @@ from volley.rl.optimizers.optimizer import Optimizer
 from volley.rl.optimizers.resets import ShrinkAndPerturb
 from volley.rl.optimizers.update_rule import Coefficients
 
-_TORSO = re.compile(r"(^|/)encoder/(?!hidden/|norm/)")  # all of an encoder but its last layer
+# All but the last layer of an `encoder`, or of each in a list of `encoders`.
+_TORSO = re.compile(r"(^|/)encoder(s/\d+)?/(?!hidden/|norm/)")
 _RESET_STREAM = 1000  # apart from the seeds that a loss splits off
 
 

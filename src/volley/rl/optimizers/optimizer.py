@@ -69,10 +69,11 @@ class Optimizer(tf.Module):
         return {"gradient_norm": norm, "learning_rate": rate}
 
     def restart(self) -> None:
-        """Forgets the moments, and counts from 0 again. SOAP keeps its bases."""
-        for moments in self.moments.values():
-            for moment in (moments.mean, moments.square):
-                moment.assign(tf.zeros_like(moment))
+        """Forgets all gradients, and counts from 0 again. SOAP's bases stay until a refresh."""
+        moments = [moment for each in self.moments.values() for moment in (each.mean, each.square)]
+        # Old covariances would long outweigh the small gradients that pass through new heads.
+        for statistic in (*moments, *self.covariances):
+            statistic.assign(tf.zeros_like(statistic))
         self.steps.assign(tf.zeros_like(self.steps))
 
     @property
