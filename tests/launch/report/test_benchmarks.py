@@ -77,6 +77,12 @@ def test_scores_that_are_not_the_benchmarks_have_a_caveat(tmp_path, episodes, ru
     assert ("and these are not" in report(tmp_path, **rule)["tables.md"]) == warns
 
 
+def test_an_evaluation_from_before_the_end_has_the_caveat(tmp_path):
+    make_runs(tmp_path)
+    write_games(tmp_path / "pong" / "1" / "evaluations.csv", [(300_000, 0)])
+    assert "and these are not" in report(tmp_path, scores="evaluation")["tables.md"]
+
+
 @pytest.mark.parametrize("terms", [{"protocol": "sticky"}, {"frames": 800_000}])
 def test_other_protocols_and_budgets_are_not_compared(tmp_path, terms):
     make_runs(tmp_path, **terms)

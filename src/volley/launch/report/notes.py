@@ -77,7 +77,9 @@ def caveats(results: Results) -> Iterator[str]:
 def _is_scored_as_atari100k(study: Study) -> bool:
     games = min(entry.run.settings.get("evaluator.episodes", 0) for entry in study.scored)
     is_final_evaluation = (study.rule.pick, study.rule.scores) == ("final", "evaluation")
-    return is_final_evaluation and games >= atari100k.EVALUATION_GAMES
+    frames = min(entry.outcome.score_frames or 0 for entry in study.scored)
+    is_after_training = is_final_evaluation and frames >= atari100k.FRAMES
+    return is_after_training and games >= atari100k.EVALUATION_GAMES
 
 
 def _about_search(results: SearchResults) -> Iterator[str]:
