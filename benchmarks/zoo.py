@@ -1,4 +1,4 @@
-"""Trains the defaults on the tasks of docs/scores.md, and prints that page's rows.
+"""Trains the defaults on the tasks of docs/scores.md, and prints the scores of its table.
 
 .venv/bin/python benchmarks/zoo.py runs/zoo                     # again to resume
 .venv/bin/python benchmarks/zoo.py runs/zoo sac/Hopper --frames=100k
