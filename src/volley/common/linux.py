@@ -105,6 +105,14 @@ def anonymous_file(name: str) -> int:
         return os.dup(file.fileno())
 
 
+def host_identity() -> str:
+    """Is the same for processes of one boot and container, which see each other in /proc."""
+    if not IS_LINUX:
+        return ""
+    spaces = [str(Path("/proc/self/ns", kind).readlink()) for kind in ("pid", "net")]
+    return " ".join([Path("/proc/sys/kernel/random/boot_id").read_text().strip(), *spaces])
+
+
 def path_of_descriptor(descriptor: int) -> str:
     """Gives a path by which this user's other processes can open the file. Only on Linux."""
     return f"/proc/{os.getpid()}/fd/{descriptor}"

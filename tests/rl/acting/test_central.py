@@ -14,6 +14,7 @@ from tests.support.agents import assert_same, configure, make_agent
 from tests.support.runs import wait_for
 from tests.support.tables import free_endpoint
 from volley.agents import AGENTS
+from volley.common import linux
 from volley.envs import specs
 from volley.envs.factory import make_envs, probe_spec
 from volley.envs.games import random_play
@@ -83,7 +84,7 @@ class Group(contextlib.ExitStack):
             return envs.reset().step.observation
 
 
-@pytest.mark.parametrize("uses_tcp", [False, True])
+@pytest.mark.parametrize(("uses_tcp", "is_one_host"), [(False, True), (True, True), (True, False)])
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
@@ -93,7 +94,11 @@ class Group(contextlib.ExitStack):
         (f"{ordinary_tasks.__file__}:normalized", {}),
     ],
 )
-def test_they_play_just_as_the_same_environments_do_in_one_process(name, settings, uses_tcp):
+def test_they_play_just_as_the_same_environments_do_in_one_process(
+    name, settings, uses_tcp, is_one_host, monkeypatch
+):
+    if not is_one_host:
+        monkeypatch.setattr(linux, "host_identity", lambda: threading.current_thread().name)
     env = configure(name, **settings).env
     with Group(env, uses_tcp) as group, contextlib.closing(make_envs(env, range(3))) as own:
         plays = zip(random_play(group.envs, 0), random_play(own, 0), strict=True)
@@ -107,6 +112,8 @@ def test_they_play_just_as_the_same_environments_do_in_one_process(name, setting
                     envs.load_statistics(
                         tuple(map(Moments.plus, own.spec.statistics, taken)), False
                     )
+        shares_memory = {actor.shares_memory for actor in group.envs._actors.values()}
+        assert shares_memory == {is_one_host and linux.IS_LINUX}
 
 
 def test_a_replaced_actor_loses_only_its_own_games_which_count_as_none():

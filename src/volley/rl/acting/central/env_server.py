@@ -11,7 +11,7 @@ import numpy as np
 import tree
 import zmq
 
-from volley.common import nests
+from volley.common import linux, nests
 from volley.envs import statistics
 from volley.envs.base import BatchedEnv, EnvSpec
 from volley.envs.step import TimeStep
@@ -93,8 +93,7 @@ class EnvServer:
                 np.random.set_state(self._generators[0])
                 random.setstate(self._generators[1])
             timestep = self._step(request, parts) if kind == "step" else self._reset(request)
-            if not (timestep and self._envs):
-                return
+            assert self._envs
             if self._takes_turns and self._envs.may_use_global_generators:
                 self._generators = np.random.get_state(), random.getstate()
             self._answered_number, self._answer = number, self._encode(number, request, timestep)
@@ -104,13 +103,11 @@ class EnvServer:
         self.socket.close()
         self._close_envs()
 
-    def _reset(self, request: Header) -> TimeStep | None:
+    def _reset(self, request: Header) -> TimeStep:
         self._buffers = Buffers(self._spec, self._share.slots)
-        if request["memory"]:
-            try:
+        if request["memory"] and request["host"] == linux.host_identity():
+            with contextlib.suppress(OSError):  # its owner has died, or is another user
                 self._buffers.share(request["memory"])
-            except (FileNotFoundError, PermissionError, ProcessLookupError):  # its owner has died
-                return None
         with self._monitor.grace_period():
             self._close_envs()
             self._envs = self._make_envs(request["seeds"])

@@ -4,7 +4,7 @@ A request has a new number, which its answer repeats, and a `kind`, by default `
 
 | Kind | Fields | Arrays | Answer |
 |---|---|---|---|
-| reset | seeds, statistics, memory | | The first time steps |
+| reset | seeds, statistics, memory, host | | The first time steps |
 | ping | | | None. Sending it shows whether the actor is connected |
 | step | statistics, takes_statistics | The actions | The next time steps, and `episode_info` |
 

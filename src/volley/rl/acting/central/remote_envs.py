@@ -45,6 +45,7 @@ class _Actor:
     request_number: int | None = None  # until it is answered
     request: bytes = b""
     is_resetting: bool = True
+    shares_memory: bool = False
     sent_at: float = 0.0
     answer: Header | None = None
     is_away: bool = False  # nobody waits for it
@@ -84,7 +85,7 @@ class RemoteEnvs(BatchedEnv):
         self._has_new_statistics = False
         self._buffers, self._memory = Buffers(spec, self.size), None
         with contextlib.ExitStack() as stack:
-            if endpoint.socket_path and linux.IS_LINUX:
+            if linux.IS_LINUX:
                 descriptor = self._buffers.new_memory()
                 stack.callback(os.close, descriptor)
                 self._memory = linux.path_of_descriptor(descriptor)
@@ -111,7 +112,7 @@ class RemoteEnvs(BatchedEnv):
             self._has_new_statistics = False
         for actor in self._actors.values():
             if not actor.is_away:
-                parts = () if self._memory else actions.pack(actor.rows)
+                parts = () if actor.shares_memory else actions.pack(actor.rows)
                 self._ask(actor, fields, parts)
         return self._await_answers()
 
@@ -144,6 +145,7 @@ class RemoteEnvs(BatchedEnv):
         if "hello" in header:
             self._greet(self._actors[header["hello"]], address, header["restarts"])
         elif (actor := self._by_address.get(address)) and number == actor.request_number:
+            actor.shares_memory = not parts
             if parts:
                 self._buffers.answers.unpack(actor.rows, parts)
             actor.request_number, actor.answer, actor.is_away = None, header, False
@@ -179,6 +181,7 @@ class RemoteEnvs(BatchedEnv):
             "seeds": self._seeds(actor.rows, actor.resets),
             "statistics": statistics.to_json(self.spec.statistics),
             "memory": self._memory,
+            "host": linux.host_identity(),
         }
         actor.resets += 1
         self._ask(actor, request)
