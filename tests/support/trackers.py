@@ -68,6 +68,15 @@ def wandb_records(path):
     return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
+def assert_wandb_follows(run):
+    """Every start has the run's id, and the newest has all of its metrics."""
+    folders = sorted(run.path.glob("wandb/offline-*"))
+    assert {each.name.split("-", 3)[-1] for each in folders} == {RunDirectory(run.path).run_id}
+    records = wandb_records(*folders[-1].glob("*.wandb"))
+    steps = [int(each["history"]["step"]["num"]) for each in records if "history" in each]
+    assert steps == [line["frames"] for line in run.metrics]
+
+
 def _payloads(data):
     """The file is a LevelDB log, in which a record may span blocks."""
     at, payload = _HEADER_BYTES, b""

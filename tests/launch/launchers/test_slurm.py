@@ -10,7 +10,7 @@ import pytest
 from tests.launch.launchers.test_dry_runs import shown
 from tests.support import slurm
 from tests.support.runs import sets, wait_for
-from tests.support.trackers import LOCAL, MlflowRun
+from tests.support.trackers import LOCAL, MlflowRun, assert_wandb_follows
 from volley.launch.launchers import slurm as launcher
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -121,9 +121,11 @@ def test_a_run_on_one_node_comes_back_from_pre_emption_with_the_plug_in_as_submi
     refusal = submit(site, "slurm: {partition: nowhere}", status=2).stderr
     assert "invalid partition" in refusal.lower()
     assert not site.run.path.exists()
-    submit(site, "slurm: {setup: [export GREETING=hello], wrapper: nice -n 1}")
+    flags = "--tracker=wandb", *sets(actors__inference_workers=0)
+    submit(site, "slurm: {setup: [export GREETING=hello], wrapper: nice -n 1}", *flags)
     (site.home / "tasks.py").write_text("broken")
     wait_for(lambda: site.run.saved_frames, seconds=300)
     assert "GREETING=hello" in site.head.shell(f"cat /proc/{site.run.pids['actor 0']}/environ")
     site.head.shell("sbatch --partition=urgent --cpus-per-task=4 --wrap=true")
     finish(site, starts=2)
+    assert_wandb_follows(site.run)

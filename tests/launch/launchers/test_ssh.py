@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.runs import sets, wait_for
+from tests.support.trackers import assert_wandb_follows
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -15,7 +16,7 @@ def cluster(site):
 
     def write(actor_hosts="[left, root@right]"):
         return site.cluster(f"""
-            learner: {{hosts: [head]}}
+            learner: {{hosts: [head], env: {{WANDB_MODE: offline, HOME: {site.folder}}}}}
             actor:
               hosts: {actor_hosts}
               env: {{ODD: "{ODD}"}}
@@ -28,7 +29,7 @@ def cluster(site):
 def test_a_run_learns_survives_a_crash_and_never_outlives_its_launcher(site, cluster):
     run = site.run
     command = "train", "--launcher=ssh", cluster(), *site.training("ppo")
-    command += (*sets(launcher__hang_seconds=20),)
+    command += *sets(launcher__hang_seconds=20), *site.own_code(), "--tracker=wandb"
     launcher = site.start(site.head, *command)
     site.await_learning()
     environment = site.left.shell(f"cat /proc/{run.pids['actor 0']}/environ").split("\0")
@@ -51,6 +52,8 @@ def test_a_run_learns_survives_a_crash_and_never_outlives_its_launcher(site, clu
     run.await_progress()
     assert "Resuming from the checkpoint" in site.finish(launcher)
     assert "Joined the run" in (run.path / "logs/ssh-actor-1.log").read_text()
+    site.assert_own_code_ran()
+    assert_wandb_follows(run)
     wait_for(lambda: not any(host.processes("--launch_spec") for host in site.hosts))
 
 

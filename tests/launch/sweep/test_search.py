@@ -257,20 +257,23 @@ def test_the_command_resumes_after_a_kill(volley):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_slurm_tracks_the_trials_and_confirms_the_best(site):
+@pytest.mark.parametrize("launcher", ["ray", "slurm"])
+def test_a_cluster_tracks_the_trials_and_confirms_the_best(site, launcher):
     out, schedule = site.home / "out é", site.home / "schedule.py"
     schedule.write_text("def falling(progress): return 0.3 - progress / 10")
     (site.home / "s.yaml").write_text(
         f"envs: ['{TASKS}:Recall']\nsettings: {{frames: 2k, tracker: mlflow}}\nsearch:\n"
         f"  trials: 1\n  confirmation_seeds: 1\n  ranges: {{agent.clip: ['{schedule}:falling']}}"
     )
-    slurm.start(site)
-    command = "sweep", site.home / "s.yaml", f"--out={out}", "--launcher=slurm"
+    if launcher == "slurm":
+        slurm.start(site)
+    command = "sweep", site.home / "s.yaml", f"--out={out}", f"--launcher={launcher}"
     search = site.start(site.head, *command, env=LOCAL)
     wait_for(lambda: (out / "plugins/index.json").exists() or search.poll() is not None, 300)
     schedule.write_text("broken")
     site.volley.finish(search)
-    wait_for(lambda: slurm.is_queue_empty(site), seconds=400)
+    if launcher == "slurm":
+        wait_for(lambda: slurm.is_queue_empty(site), seconds=400)
     assert search_folder.read(out).best.number == 1
     runs = stored_runs.find([str(out)])
     assert [run_state.state_of(run).name for run in runs] == ["finished"] * 3
