@@ -213,3 +213,24 @@ def test_no_other_layer_changes_the_order_in_which_a_layers_pieces_are_summed():
     graph = tf.function(pieces, autograph=False).get_concrete_function(tf.ones([1, 2])).graph
     names = [op.name for op in graph.get_operations() if op.type == "BiasAdd"]
     assert len(names) == 20 and sorted(names) == [n for i in range(5) for n in names[i::5]]
+
+
+def test_a_lone_image_reaches_the_torso_as_a_pair_and_gets_its_own_features():
+    encoder = image_encoder((4, 84, 84))
+    pixels = tf.constant(
+        np.random.default_rng(0).integers(256, size=(3, 4, 84, 84), dtype=np.uint8)
+    )
+    expected, rows = encoder(pixels), []
+    (image,) = encoder.images.values()
+    torso = image.torso
+
+    def counting(x):
+        tf.numpy_function(lambda x: rows.append(len(x)), [x], [])
+        return torso(x)
+
+    image.torso = counting
+    for size, count in [(1, 1), (None, 1), (None, 3)]:
+        signature = [tf.TensorSpec((size, 4, 84, 84), tf.uint8)]
+        function = tf.function(encoder.__call__, signature, autograph=False)
+        np.testing.assert_allclose(function(pixels[:count]), expected[:count], atol=1e-4)
+    assert min(rows) == 2

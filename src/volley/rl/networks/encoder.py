@@ -50,6 +50,7 @@ class Encoder(tf.Module):
     ) -> None:
         super().__init__()
         self._specs = tree.flatten(spec.observation)
+        self._has_image = any(image_layout(leaf, spec.is_frame_stack) for leaf in self._specs)
         self.custom = None if config.network in TORSOS else _make_custom(config.network, spec)
         self.images = {
             str(index): ImageEncoder(
@@ -105,11 +106,12 @@ class Encoder(tf.Module):
             else [tf.reshape(extra_inputs, [-1, extra_inputs.shape[-1]])],
         )
         if self.custom is not None:
-            features = self.custom(tree.unflatten_as(observation, leaves))
+            whole = tree.unflatten_as(observation, leaves)
+            features = _never_alone(self.custom, whole) if self._has_image else self.custom(whole)
             parts.append(layers.flatten(features))
         for index, (leaf, spec) in enumerate(zip(leaves, self._specs, strict=True)):
             if str(index) in self.images:
-                parts.append(self.images[str(index)](leaf))
+                parts.append(_never_alone(self.images[str(index)], leaf))
             elif str(index) in self.normalizers:
                 vectors.append(self.normalizers[str(index)](leaf))
             elif self.custom is None:
@@ -133,6 +135,17 @@ class Encoder(tf.Module):
             image.update_mean(leaves[int(index)])
         for index, normalizer in self.normalizers.items():
             normalizer.update(leaves[int(index)])
+
+
+def _never_alone(torso: Callable[[Nest], tf.Tensor], images: Nest) -> tf.Tensor:
+    """Adds a row to a batch that may have only one.
+
+    On AVX2, TensorFlow 2.22 gives a lone image to oneDNN's reference code, which takes over a
+    hundred times as long as two images do.
+    """
+    if tree.flatten(images)[0].shape[0] not in (1, None):
+        return torso(images)
+    return torso(tree.map_structure(lambda rows: tf.concat([rows, rows[:1]], 0), images))[:-1]
 
 
 def _make_custom(reference: str, spec: EnvSpec) -> Callable[[Nest], tf.Tensor]:

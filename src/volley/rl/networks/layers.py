@@ -200,13 +200,8 @@ class Convolution(Layer):
             inputs = tf.reshape(inputs, [-1, height, width // stride, stride * channels])
             kernel = tf.reshape(kernel, [size, size // stride, stride * channels, -1])
             strides = [stride, 1]
-        # On AVX2, TensorFlow 2.22 gives a lone image to oneDNN's reference code, which takes
-        # over a hundred times as long as two images do.
-        is_alone = inputs.shape[0] == 1
-        inputs = tf.concat([inputs, inputs], 0) if is_alone else inputs
         outputs = tf.nn.conv2d(inputs, kernel, strides, self._padding)
-        outputs = tf.nn.bias_add(outputs, self._cast(self.bias))
-        return outputs[:1] if is_alone else outputs
+        return tf.nn.bias_add(outputs, self._cast(self.bias))
 
 
 class _LstmCell(Layer):
