@@ -5,12 +5,13 @@ from typing import Any
 
 from volley import api
 from volley.common import files
+from volley.envs.text import encode_text
 from volley.launch.policy.loading import load_run
 from volley.rl.export import saved_model
 from volley.rl.export.distribution import ActionDistribution
 from volley.rl.export.policy import Decision, Policy
 
-__all__ = ["ActionDistribution", "Decision", "Policy", "export", "load", "load_run"]
+__all__ = ["ActionDistribution", "Decision", "Policy", "encode_text", "export", "load", "load_run"]
 
 
 def export(run_dir: str | Path, out: str | Path, **flags: Any) -> None:

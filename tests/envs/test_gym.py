@@ -61,6 +61,7 @@ def test_the_cap_and_clipping_apply_too():
         (f"{TASKS}:Spoot", "Did you mean 'Spot'"),
         ("missing.py:make", "cannot load missing.py:make"),
         ("no_such_module:make", "No module named"),
+        ("MiniGrid-DoorKey-5x5-v0", "goes as module:Id"),
     ],
 )
 def test_bad_plugins(name, message):

@@ -98,4 +98,7 @@ def identify(spelling: str) -> tuple[str, str | None]:
         raise InputError(f"{spelling} has no single-player mode")
     if spelling in gymnasium.registry or ":" in spelling:  # Gymnasium's own module:Id-v0
         return spelling, None
-    raise unknown("environment", spelling, [*GAMES, *gymnasium.registry])
+    error = unknown("environment", spelling, [*GAMES, *gymnasium.registry])
+    if re.search(r"-v\d+$", spelling):
+        raise InputError(f"{error} An id that another package registers goes as module:Id.")
+    raise error
