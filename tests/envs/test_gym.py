@@ -7,7 +7,7 @@ import pytest
 from tests.support.runs import TASKS
 from volley.common.errors import InputError
 from volley.envs import specs
-from volley.envs.config import EnvConfig
+from volley.envs.config import EnvConfig, identify
 from volley.envs.factory import make_envs
 from volley.envs.games import random_play
 
@@ -61,12 +61,16 @@ def test_the_cap_and_clipping_apply_too():
         (f"{TASKS}:Spoot", "Did you mean 'Spot'"),
         ("missing.py:make", "cannot load missing.py:make"),
         ("no_such_module:make", "No module named"),
-        ("MiniGrid-DoorKey-5x5-v0", "goes as module:Id"),
     ],
 )
 def test_bad_plugins(name, message):
     with pytest.raises(InputError, match=message):
         make_envs(EnvConfig(name), [1])
+
+
+def test_an_unknown_id_may_lack_its_module():
+    with pytest.raises(InputError, match="goes as module:Id"):
+        identify("MiniGrid-DoorKey-5x5-v0")
 
 
 def test_an_observation_that_a_cast_would_ruin_is_refused():

@@ -177,7 +177,7 @@ def test_play_does_not_go_back_to_random_unless_the_user_says_so():
         agent = start_from(DQN, **settings)[1]
         return float(epsilon_schedule(agent.config, agent.spec, context))
 
-    assert epsilon() == pytest.approx(0.01)
+    assert epsilon() == pytest.approx(0.1)
     assert epsilon(**{"agent.epsilon_steps": 100}) == 1
 
     config, agent, _ = start_from(SAC)
@@ -199,7 +199,13 @@ def test_a_resume_keeps_what_the_run_began_with(tmp_path):
 def test_the_sources_config_may_be_given_too_and_the_same_command_resumes(tmp_path):
     layers = [RunDirectory(DQN).require_config(), {"init_from": str(DQN)}]
     config = configure(layers, str(tmp_path), None).config
-    assert (config.agent.epsilon_steps, config.agent.warmup_steps) == (0, 300)
+    # 0.2.0 did not store what was chosen, so a value other than today's default is the user's.
+    assert (config.agent.epsilon_steps, config.agent.warmup_steps) == (5000, 300)
+    source, today = tmp_path / "source", {"agent": "dqn", "env": "CartPole-v1"}
+    source.mkdir()
+    RunDirectory(source).write_config(dataclasses.asdict(configure([today], None, None).config))
+    todays_layers = [RunDirectory(source).require_config(), layers[1]]
+    assert configure(todays_layers, None, None).config.agent.epsilon_steps == 0
     RunDirectory(tmp_path).write_config(dataclasses.asdict(config))
     assert configure(layers, str(tmp_path), None).config == config
 
