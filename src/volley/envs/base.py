@@ -113,7 +113,7 @@ class BatchedEnv(abc.ABC):
         before = self._latest
         is_first, is_last = before.step.is_last, is_terminal | is_truncated
         reward = reward.astype(np.float32)
-        if self._clips_rewards:  # `np.clip` takes several times as long
+        if self._clips_rewards:  # `np.clip` goes through wrappers in Python
             reward = np.minimum(np.maximum(reward, -1), 1)
         self._latest = TimeStep(
             Step(

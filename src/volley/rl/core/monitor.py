@@ -50,7 +50,7 @@ class Stopwatch:
 
 
 class _Timing(contextlib.AbstractContextManager[None]):
-    """A class, since a generator costs three times as much at each of an actor's steps."""
+    """A class, to spare each of an actor's steps the making of two generators."""
 
     def __init__(self, seconds: dict[str, float], activity: str) -> None:
         self._seconds, self._activity = seconds, activity

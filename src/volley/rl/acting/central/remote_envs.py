@@ -199,7 +199,7 @@ class RemoteEnvs(BatchedEnv):
     def _send(self, actor: _Actor, message: bytes) -> bool:
         """Gives whether the actor is connected."""
         try:
-            self._socket.send(actor.address, _ADDRESS_FLAGS)  # `send_multipart` is twice as slow
+            self._socket.send(actor.address, _ADDRESS_FLAGS)  # `send_multipart` adds checks
             self._socket.send(message, zmq.NOBLOCK)
         except zmq.ZMQError as error:
             return error.errno != zmq.EHOSTUNREACH
