@@ -78,7 +78,13 @@ def test_an_agent_that_wraps_another_and_steps_twice_gets_new_bases(refreshed_st
             return inner.update(minibatch, context)
 
     train(Twice(inner.config, inner.spec), [replica_worker.global_batch(PPO)] * 2)
-    assert refreshed_steps == [2, 4, 36, 44]
+    assert refreshed_steps == [2, 4, 6, 40]
+
+
+def test_a_reset_of_the_optimiser_skips_no_refresh(refreshed_steps):
+    agent = make_agent(configure(**PPO, agent__epochs=40, agent__reset_updates=25))
+    train(agent, [replica_worker.global_batch(PPO)])
+    assert refreshed_steps == [1, 2, 3, 20, 15]
 
 
 def test_each_federated_client_keeps_its_own_schedule(refreshed_steps, tmp_path):
@@ -88,3 +94,17 @@ def test_each_federated_client_keeps_its_own_schedule(refreshed_steps, tmp_path)
     for _ in range(21):
         federation.round({"a": recording, "b": recording}, progress=0)
     assert refreshed_steps == np.repeat([1, 2, 3, 20], 2).tolist()
+
+
+def test_an_accelerator_takes_its_bases_one_refresh_later(refreshed_steps):
+    agent = make_agent(configure(**PPO))
+    strategy = Strategy(tf.distribute.OneDeviceStrategy("/CPU:0"))
+    strategy.is_on_host = False
+    trainer = make_trainer(agent, strategy, 1, Monitor())
+    batch = replica_worker.global_batch(PPO)
+    updates = (u for _ in range(99) for u in trainer.train(batch, trainer.to_devices(batch), 0.5))
+    axis, covariances = agent.optimizer.moments["encoder/hidden/kernel"].axes[0], {}
+    for count, _ in zip(range(1, 61), updates, strict=False):
+        covariances[count] = axis.covariance.numpy()
+    assert refreshed_steps == [1, 2, 3, 40, 60]
+    np.testing.assert_array_equal(axis.basis, tf.linalg.eigh(covariances[40])[1])

@@ -17,12 +17,12 @@ _MAX_BLOCK_LENGTH = 288
 _MAX_BLOCKS = 4  # a longer axis stays unrotated
 _MAX_MULTIPLICATIONS = 2**26  # for one rotation of one kernel
 _STEPS_PER_BASIS = 20
-_FIRST_STEPS = 3  # each of which gets a new basis
+FIRST_STEPS = 3  # each of which gets a new basis
 
 
 def next_refresh_step(step: int) -> int:
     """Gives the first step after this one that ends with new bases."""
-    return step + 1 if step < _FIRST_STEPS else (step // _STEPS_PER_BASIS + 1) * _STEPS_PER_BASIS
+    return step + 1 if step < FIRST_STEPS else (step // _STEPS_PER_BASIS + 1) * _STEPS_PER_BASIS
 
 
 class Soap(Adam):
@@ -74,7 +74,7 @@ class Soap(Adam):
 
         # One gradient of a large kernel says as much as many of a small one, and costs as much.
         if gradient.shape.num_elements() > _MAX_BLOCK_LENGTH**2:
-            is_refresh_due = (step % _STEPS_PER_BASIS == 0) | (step <= _FIRST_STEPS)
+            is_refresh_due = (step % _STEPS_PER_BASIS == 0) | (step <= FIRST_STEPS)
             tf.cond(is_refresh_due, lambda: update(self._beta2**_STEPS_PER_BASIS), lambda: None)
         else:
             update(self._beta2)
