@@ -54,7 +54,7 @@ class Strategy:
                 strategy = _multi_worker_strategy(names, device.kind, peers, index)
             else:
                 strategy = tf.distribute.MirroredStrategy(names)
-        return cls(strategy, xla=device.is_accelerator)  # XLA halves a CPU's speed
+        return cls(strategy, xla=device.is_accelerator)
 
     def split(self, nest: Nest, axis: int) -> list[Nest]:
         """Cuts arrays into one share for each device, and copies it there."""

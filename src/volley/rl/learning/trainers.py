@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 import tree
 
+from volley.common import plugins
 from volley.envs import specs
 from volley.envs.specs import Nest
 from volley.rl.core.agent import PRIORITY, Agent, Metrics, UpdateContext
@@ -21,6 +23,7 @@ from volley.rl.core.monitor import Monitor
 from volley.rl.distributed import replicas
 from volley.rl.distributed.strategy import Strategy
 from volley.rl.losses.value import importance_weights
+from volley.rl.networks.images import image_layout
 from volley.rl.optimizers.optimizer import optimizers_in
 from volley.rl.optimizers.soap_refresher import SoapRefresher
 from volley.rl.replay.windows import unpack_windows, window_table
@@ -31,6 +34,9 @@ Updates = list[dict[str, float]]  # the metrics of each
 # Reads the results of some updates from the device, checks them, and sets any new priorities.
 ReadBack = Callable[[], Updates]
 SetPriorities = Callable[[np.ndarray, np.ndarray], None]  # takes keys and their priorities
+
+# By then, a CPU's plain graph has lost about as much time as XLA takes to compile.
+_UPDATES_BEFORE_XLA = 5000
 
 
 def make_trainer(
@@ -63,6 +69,10 @@ class Trainer(abc.ABC):
         self._monitor = monitor
         self._set_priorities = set_priorities
         self._refresher = SoapRefresher(optimizers_in(agent.state), strategy, monitor)
+        self._step = strategy.traced(self._run_step, monitor)
+        is_lone_cpu = strategy.is_on_host and strategy.learners == 1
+        awaits_xla = is_lone_cpu and _gains_from_xla_on_cpu(agent)
+        self._updates_until_xla = _UPDATES_BEFORE_XLA if awaits_xla else math.inf
 
     @abc.abstractmethod
     def trace(self) -> None:
@@ -79,8 +89,32 @@ class Trainer(abc.ABC):
     def advance_schedules(self, progress: float) -> dict[str, float]:
         return self._agent.scheduled_settings.advance(progress)
 
+    @property
+    def is_xla_due(self) -> bool:
+        return self._updates_until_xla <= 0 and not tf.config.functions_run_eagerly()
+
+    def switch_to_xla(self) -> None:
+        """The next update then compiles, which takes seconds and cannot be interrupted."""
+        self._step = Traced(self._run_step, self._monitor, xla=True)
+        self._updates_until_xla = math.inf
+
+    @abc.abstractmethod
+    def _run_step(self, shares: list[Any], context: UpdateContext, chosen: tf.Tensor) -> Nest:
+        """Makes the updates of one call, from the chosen part of each device's share."""
+
+    def _count(self, updates: int) -> None:
+        self._refresher.count(updates)
+        self._updates_until_xla -= updates
+
     def _context(self, progress: float) -> UpdateContext:
         return UpdateContext(np.float32(progress), self._generator.integers(2**62, size=2))
+
+
+def _gains_from_xla_on_cpu(agent: Agent) -> bool:
+    """XLA fuses small operations but slows convolutions, and a user's code may not compile."""
+    names, spec = (agent.config.name, getattr(agent.config, "network", "")), agent.spec
+    images = [image_layout(leaf, spec.is_frame_stack) for leaf in tree.flatten(spec.observation)]
+    return not any(map(plugins.is_plugin, names)) and not any(images)
 
 
 class UnrollTrainer(Trainer):
@@ -95,7 +129,7 @@ class UnrollTrainer(Trainer):
             specs.zeros(specs.with_leading(unroll_table(self._agent).signature, count))
         )
         shares = self._prepare.trace(self.to_devices(blank))
-        self._update.trace(shares, self._minibatches(np.arange)[0], self._context(0))
+        self._step.trace(shares, self._context(0), self._minibatches(np.arange)[0])
         self._refresher.trace()
 
     def to_devices(self, batch: Unroll) -> list[Batch]:
@@ -106,8 +140,8 @@ class UnrollTrainer(Trainer):
         shares = self._prepare(shares)
         for _ in range(self.experience.passes):
             for chosen in self._minibatches(self._generator.permutation):
-                results = self._update(shares, chosen, self._context(progress))
-                self._refresher.count(1)
+                results = self._step(shares, self._context(progress), chosen)
+                self._count(1)
                 yield functools.partial(self._read_back, results, batch)
 
     def _read_back(self, results: Metrics, batch: Unroll) -> Updates:
@@ -122,10 +156,8 @@ class UnrollTrainer(Trainer):
             functools.partial(strategy.run, self._replica_prepare), self._monitor
         )
 
-    @functools.cached_property
-    def _update(self) -> Traced:
-        strategy = self.strategy
-        return strategy.traced(lambda *a: strategy.run(self._replica_update, *a)[0], self._monitor)
+    def _run_step(self, shares: list[Batch], context: UpdateContext, chosen: tf.Tensor) -> Metrics:
+        return self.strategy.run(self._replica_update, shares, chosen, context)[0]
 
     def _minibatches(self, order: Callable[[int], np.ndarray]) -> np.ndarray:
         """Gives a row of indices, of a replica's steps or unrolls, for each minibatch of a pass."""
@@ -167,7 +199,7 @@ class WindowTrainer(Trainer):
         count = self.experience.call_windows // self.strategy.learners
         blank = specs.zeros(specs.with_leading(window_table(self._agent).signature, count))
         shares = self.to_devices(Sample((), np.ones(count), blank))
-        self._updates.trace(shares, self._context(0), np.zeros(2, np.int32))
+        self._step.trace(shares, self._context(0), np.zeros(2, np.int32))
         self._refresher.trace()
 
     def to_devices(self, batch: Sample) -> list[Nest]:
@@ -179,9 +211,9 @@ class WindowTrainer(Trainer):
         calls, start = [], 0
         while start < count:  # a refresh of SOAP's bases cuts a call in two
             stop = min(start + self._refresher.updates_left, count)
-            results = self._updates(shares, context, np.array([start, stop], np.int32))
+            results = self._step(shares, context, np.array([start, stop], np.int32))
             calls.append((slice(start, stop), results))
-            self._refresher.count(stop - start)
+            self._count(stop - start)
             start = stop
         yield functools.partial(self._read_back, calls, batch)
 
@@ -201,11 +233,7 @@ class WindowTrainer(Trainer):
             self._set_priorities(np.asarray(batch.keys), in_order)
         return updates
 
-    @functools.cached_property
-    def _updates(self) -> Traced:
-        return self.strategy.traced(self._some_updates, self._monitor)
-
-    def _some_updates(
+    def _run_step(
         self, shares: list[Nest], context: UpdateContext, span: tf.Tensor
     ) -> list[Metrics]:
         """Makes the updates from `span[0]` up to `span[1]`, and stacks each device's metrics.
