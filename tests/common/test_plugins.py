@@ -39,7 +39,9 @@ def test_the_example_agent_learns_the_example_environment_and_needs_neither_file
 @pytest.mark.parametrize(("agent", "frames"), [("Ppo", 15_000), ("Rainbow", 4000)])
 def test_one_auxiliary_loss_extends_two_agents(volley, agent, frames):
     flags = f"--agent={EXAMPLES}/action_prediction.py:{agent}", CATCH, f"--frames={frames}"
-    steady = sets(agent__uniform_kl_decay=0) if agent == "Ppo" else []
+    steady = (
+        sets(agent__uniform_kl_weight=0.01, agent__uniform_kl_decay=0) if agent == "Ppo" else []
+    )
     volley.train(*flags, *steady, *sets(agent__prediction_weight=0.5, learner__log_seconds=0))
     last, head = volley.run.metrics[-1], "extensions/prediction_head/bias"
     own_terms = last.get("q_loss") or (

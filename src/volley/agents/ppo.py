@@ -66,6 +66,7 @@ class Ppo(NetworkAgent):
             "bound_deviations": 2.0,
             "epochs": 5,
             "trace_decay": 0.92,
+            "uniform_kl_weight": 0.04,
             "clip": 0.3,
             "initial_log_deviation": -0.8,
         },
