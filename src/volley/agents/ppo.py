@@ -101,10 +101,8 @@ class Ppo(NetworkAgent):
     network: PolicyValueNetwork
 
     def make_network(self) -> PolicyValueNetwork:
-        network = PolicyValueNetwork(self.config, self.spec, self.compute)
-        if (deviation := network.log_deviation) is not None:
-            deviation.assign(tf.fill(deviation.shape, float(self.config.initial_log_deviation)))
-        return network
+        config = self.config
+        return PolicyValueNetwork(config, self.spec, self.compute, config.initial_log_deviation)
 
     def make_reward_scaler(self) -> RewardScaler:
         return RewardScaler(self.config.has_reward_scale, heads=["value_head"], extras=["value"])

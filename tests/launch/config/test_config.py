@@ -161,7 +161,8 @@ def test_an_older_run_keeps_its_recipe(older):
 def test_an_older_recipe_does_not_cling_to_another_agent_or_preset(change):
     older = config_files.read(DATA / "0.2.0/sweep/ppo/CartPole-v1/seed-1/config.json")
     # Without what its sweep had set, and the defaults that have changed, which count as chosen.
-    own = "vector_units", "envs", "minibatch_size", "epochs", "trace_decay", "uniform_kl_decay"
+    own = "vector_units", "envs", "minibatch_size", "epochs", "trace_decay"
+    own += "uniform_kl_weight", "uniform_kl_decay"
     usual = resolve({"env": "CartPole-v1"}).flat()
     older |= {f"agent.{k}": usual[f"agent.{k}"] for k in own}
     assert resolve(older, change).agent == resolve({"env": "CartPole-v1"}, change).agent

@@ -84,14 +84,20 @@ class Prediction(NamedTuple):
 
 
 class PolicyValueNetwork(Network):
-    def __init__(self, config: ActorCriticConfig, spec: EnvSpec, compute: Compute) -> None:
+    def __init__(
+        self,
+        config: ActorCriticConfig,
+        spec: EnvSpec,
+        compute: Compute,
+        log_deviation: float = _INITIAL_LOG_DEVIATION,
+    ) -> None:
         super().__init__(config, spec, compute, config.lstm_units, lstm_config=config)
         self.policy_head = layers.Dense(actions.width(spec.action), gain=0.01)
         self.value_head = layers.Dense(1, gain=0.1)
         self.value_scale = ValueScale() if config.normalize_values else None
         self.log_deviation = None
         if width := actions.continuous_width(spec.action):
-            self.log_deviation = tf.Variable(tf.fill([width], _INITIAL_LOG_DEVIATION))
+            self.log_deviation = tf.Variable(tf.fill([width], float(log_deviation)))
 
     def __call__(self, observation: Nest, is_first: tf.Tensor, state: Nest) -> Prediction:
         features, state = self.features(observation, is_first, state)

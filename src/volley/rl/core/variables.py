@@ -56,6 +56,12 @@ def named_variables(owner: object, path: str = "", only_trainable: bool = False)
     }
 
 
+def distinct(variables: Variables) -> Variables:
+    """Keeps one name of each variable. A layer that two attributes share has two."""
+    names = {variable.ref(): name for name, variable in variables.items()}
+    return {name: variables[name] for name in names.values()}
+
+
 def unwrap(weight: Any) -> Any:
     """Gives the `tf.Variable` inside a weight of Keras 3, and anything else as it is."""
     is_wrapped = _is_keras_imported() and isinstance(weight, getattr(tf.keras, "Variable", ()))

@@ -11,15 +11,14 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from volley.rl.core.agent import Variables
+from volley.rl.core.variables import distinct
 
 
 class WeightAverage(tf.Module):
     def __init__(self, weights: Variables, window_updates: int) -> None:
         """An update moves the average by one part in `window_updates`. At 1, nothing is kept."""
         super().__init__()
-        # A layer that two attributes share has two names, and must still have one lead.
-        names = {weight.ref(): name for name, weight in weights.items() if window_updates > 1}
-        self._weights = {name: weights[name] for name in names.values()}
+        self._weights = distinct(weights) if window_updates > 1 else {}
         self._kept_share = 1 - 1 / window_updates
         self.leads = {
             name: tf.Variable(tf.zeros(weight.shape, weight.dtype), trainable=False)

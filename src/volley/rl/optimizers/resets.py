@@ -6,6 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from volley.rl.core.agent import Variables
+from volley.rl.core.variables import distinct
 
 
 class ShrinkAndPerturb(tf.Module):
@@ -18,9 +19,7 @@ class ShrinkAndPerturb(tf.Module):
 
     def __init__(self, weights: Variables) -> None:
         super().__init__()
-        # A layer that two attributes share has two names, and must still shrink only once.
-        names = {weight.ref(): name for name, weight in weights.items()}
-        self._weights = {name: weights[name] for name in names.values()}
+        self._weights = distinct(weights)
         # Saved, because a resumed learner may never have had the first weights.
         self.means: Variables = {}
         self.deviations: Variables = {}
