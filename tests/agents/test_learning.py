@@ -83,9 +83,9 @@ def test_remembers_with_an_lstm(volley, agent):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+@pytest.mark.parametrize("agent", ["ppo", "r2d2"])
 def test_only_guesses_without_one(volley, agent):
-    train(volley, agent, "Recall", 40_000)
+    train(volley, agent, "Recall", 40_000, agent__lstm_units=0)
     assert 0.35 <= volley.evaluate("--episodes=200")["mean"] <= 0.65
 
 

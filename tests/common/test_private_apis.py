@@ -50,6 +50,18 @@ def test_a_flat_call_equals_the_public_one():
     assert private_apis.direct_call(concrete)([tf.constant(5.0), np.float32(2)]) == [13, 2]
 
 
+def test_a_call_on_copies_reads_the_variables_and_leaves_them_alone():
+    total, seen = tf.Variable(3), []
+
+    @tf.function(autograph=False)
+    def function(amount):
+        tf.numpy_function(seen.append, [total.assign_add(amount)], [])
+
+    private_apis.call_on_copies(function.get_concrete_function(tf.constant(0)), [tf.constant(2)])
+    assert seen == [5]
+    assert total == 3
+
+
 def test_a_direct_call_that_fails_names_the_line_at_fault():
     def look_up_a_row(index):
         return [tf.gather([1, 2], index)]

@@ -39,7 +39,7 @@ from volley.rl.networks.targets import TargetNetwork
 
 @dataclasses.dataclass(frozen=True)
 class R2d2Config(LstmConfig, QConfig, ReplayConfig):
-    lstm_units: int = setting(64, 1, 8192)
+    lstm_units: int = setting(64, 0, 8192)
     burn_in_steps: int = setting(2, 0, 1000)
     sequence_steps: int = setting(16, 1, 1000)
     stride_steps: int = setting(8, 1, 1000)

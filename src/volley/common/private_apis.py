@@ -46,6 +46,19 @@ def direct_call(function: Any) -> Callable[[Sequence[Any]], list[Any]]:
     return call
 
 
+def call_on_copies(function: Any, leaves: Sequence[Any]) -> None:
+    """Calls a concrete function on copies of the variables that it has captured."""
+    # Gain: XLA compiles at a function's first call, which can so be abandoned at any moment.
+    import tensorflow as tf
+
+    def copy(handle: Any) -> Any:
+        dtype = tf.as_dtype(handle._handle_data.shape_and_type[0].dtype)
+        return tf.Variable(tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype))
+
+    captured = [copy(x) if x.dtype == tf.resource else x for x in function.captured_inputs]
+    function._call_flat(leaves, [x.handle if isinstance(x, tf.Variable) else x for x in captured])
+
+
 def tensor_over(array: Any) -> Any:
     """Gives a tensor in an array's own memory if that is aligned, so the array must not change."""
     # Gain: `tf.constant` copies a batch's screens, and then again to align them.

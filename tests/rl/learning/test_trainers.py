@@ -1,11 +1,8 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from tests.support.agents import configure, make_agent, play_batch, play_unrolls, update_context
-from tests.support.runs import sets
 from volley.agents import AGENTS
 from volley.rl.core import variables
 from volley.rl.core.batch import Batch
@@ -13,12 +10,9 @@ from volley.rl.core.finite import NotFiniteError
 from volley.rl.core.frame_stacks import Unbuilt
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.strategy import Strategy
-from volley.rl.learning import trainers
 from volley.rl.learning.trainers import make_trainer
-from volley.rl.storage import checkpoints
 from volley.rl.tables.unrolls import unpack
 
-EXAMPLES = Path(__file__).parents[3] / "examples"
 SMALL = {"agent__envs": 4, "agent__unroll_steps": 8, "agent__minibatch_size": 16}
 
 
@@ -80,33 +74,6 @@ def test_the_accelerator_paths_agree_with_the_plain_one(agent, precision, xla):
     batch = play_unrolls(config, make_agent(config))
     expected, actual = (train_once(config, batch, *way)[1][0] for way in [(), (precision, xla)])
     assert actual == pytest.approx(expected, rel=0.1, abs=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("env", "settings", "is_due"),
-    [
-        ("CartPole-v1", {}, True),
-        ("pong", {}, False),
-        ("CartPole-v1", {"agent": f"{EXAMPLES}/action_prediction.py:Ppo"}, False),
-    ],
-)
-def test_a_cpu_compiles_only_built_in_agents_without_images(monkeypatch, env, settings, is_due):
-    monkeypatch.setattr(trainers, "_UPDATES_BEFORE_XLA", 0)
-    agent = make_agent(configure(env, **settings, **SMALL))
-    trainer = make_trainer(agent, Strategy(tf.distribute.OneDeviceStrategy("/CPU:0")), 1, Monitor())
-    assert trainer.is_xla_due == is_due
-
-
-@pytest.mark.slow
-def test_a_long_run_saves_and_then_learns_on_under_xla(volley):
-    dump, quick = volley.folder / "xla", sets(agent__minibatch_size=16, agent__optimizer="adam")
-    flags = "--env=CartPole-v1", "--frames=24k", *quick, *sets(checkpoint__every_seconds=1e6)
-    volley.train(*flags, env={"XLA_FLAGS": f"--xla_dump_to={dump}"})
-    assert list(dump.glob("*inference_flat*"))
-    *_, before, last = map(checkpoints.read, volley.run.checkpoints)
-    assert before.counters.learner_steps == 5120 < last.counters.learner_steps  # 320 a batch
-    assert variables.sha256(before.policy) != variables.sha256(last.policy)
-    assert volley.run.summary["mean_score"] > 60
 
 
 def test_a_value_that_is_not_finite_is_named_with_its_source():

@@ -8,7 +8,7 @@ import tensorflow as tf
 import tree
 
 from volley.common import nests
-from volley.common.private_apis import direct_call
+from volley.common.private_apis import call_on_copies, direct_call
 from volley.envs.specs import Nest
 from volley.rl.core.monitor import Monitor
 
@@ -41,6 +41,11 @@ class Traced:
             self._graph = function.get_concrete_function(*_tensors(args))
         self._call = direct_call(self._graph)
         return tree.map_structure(lambda x: tf.zeros(x.shape, x.dtype), self._result)
+
+    def warm_up(self, *args: Nest) -> None:
+        """Traces and compiles, by one call that changes no variable."""
+        self.trace(*args)
+        call_on_copies(self._graph, _tensors(args))
 
     def __call__(self, *args: Nest) -> Nest:
         if tf.config.functions_run_eagerly():

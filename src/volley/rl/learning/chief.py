@@ -160,16 +160,12 @@ class Chief:
             self.learner.await_results()
             self.learner.broadcast(Command(counts_tables=True))
             self._log()
-        # Compiling may outlast the time that a stopped run has to save, so a save comes first.
-        compiles_next = self.learner.trainer.is_xla_due and not self.is_finished
-        if self.storage.is_save_due or compiles_next:
+        if self.storage.is_save_due:
             self.learner.await_results()
             self.storage.save()
             if (buffer := self.learner.replay_buffer) and buffer.is_save_due:
                 self.learner.broadcast(Command(saves_replay=True))
                 buffer.save()
-        if compiles_next:
-            self.learner.trainer.switch_to_xla()
         self.monitor.show(self.storage.progress())
 
     def _log(self) -> None:

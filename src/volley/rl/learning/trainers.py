@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from volley.common import plugins
 from volley.envs import specs
 from volley.envs.specs import Nest
 from volley.rl.core.agent import PRIORITY, Agent, Metrics, UpdateContext
@@ -22,8 +20,8 @@ from volley.rl.core.graphs import Traced
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed import replicas
 from volley.rl.distributed.strategy import Strategy
+from volley.rl.learning.update_graph import UpdateGraph
 from volley.rl.losses.value import importance_weights
-from volley.rl.networks.images import image_layout
 from volley.rl.optimizers.optimizer import optimizers_in
 from volley.rl.optimizers.soap_refresher import SoapRefresher
 from volley.rl.replay.windows import unpack_windows, window_table
@@ -34,9 +32,6 @@ Updates = list[dict[str, float]]  # the metrics of each
 # Reads the results of some updates from the device, checks them, and sets any new priorities.
 ReadBack = Callable[[], Updates]
 SetPriorities = Callable[[np.ndarray, np.ndarray], None]  # takes keys and their priorities
-
-# By then, a CPU's plain graph has lost about as much time as XLA takes to compile.
-_UPDATES_BEFORE_XLA = 5000
 
 
 def make_trainer(
@@ -69,10 +64,7 @@ class Trainer(abc.ABC):
         self._monitor = monitor
         self._set_priorities = set_priorities
         self._refresher = SoapRefresher(optimizers_in(agent.state), strategy, monitor)
-        self._step = strategy.traced(self._run_step, monitor)
-        is_lone_cpu = strategy.is_on_host and strategy.learners == 1
-        awaits_xla = is_lone_cpu and _gains_from_xla_on_cpu(agent)
-        self._updates_until_xla = _UPDATES_BEFORE_XLA if awaits_xla else math.inf
+        self._step = UpdateGraph(self._run_step, agent, strategy, monitor)
 
     @abc.abstractmethod
     def trace(self) -> None:
@@ -89,32 +81,12 @@ class Trainer(abc.ABC):
     def advance_schedules(self, progress: float) -> dict[str, float]:
         return self._agent.scheduled_settings.advance(progress)
 
-    @property
-    def is_xla_due(self) -> bool:
-        return self._updates_until_xla <= 0 and not tf.config.functions_run_eagerly()
-
-    def switch_to_xla(self) -> None:
-        """The next update then compiles, which takes seconds and cannot be interrupted."""
-        self._step = Traced(self._run_step, self._monitor, xla=True)
-        self._updates_until_xla = math.inf
-
     @abc.abstractmethod
     def _run_step(self, shares: list[Any], context: UpdateContext, chosen: tf.Tensor) -> Nest:
         """Makes the updates of one call, from the chosen part of each device's share."""
 
-    def _count(self, updates: int) -> None:
-        self._refresher.count(updates)
-        self._updates_until_xla -= updates
-
     def _context(self, progress: float) -> UpdateContext:
         return UpdateContext(np.float32(progress), self._generator.integers(2**62, size=2))
-
-
-def _gains_from_xla_on_cpu(agent: Agent) -> bool:
-    """XLA fuses small operations but slows convolutions, and a user's code may not compile."""
-    names, spec = (agent.config.name, getattr(agent.config, "network", "")), agent.spec
-    images = [image_layout(leaf, spec.is_frame_stack) for leaf in tree.flatten(spec.observation)]
-    return not any(map(plugins.is_plugin, names)) and not any(images)
 
 
 class UnrollTrainer(Trainer):
@@ -141,7 +113,8 @@ class UnrollTrainer(Trainer):
         for _ in range(self.experience.passes):
             for chosen in self._minibatches(self._generator.permutation):
                 results = self._step(shares, self._context(progress), chosen)
-                self._count(1)
+                self._refresher.count(1)
+                self._step.count(1)
                 yield functools.partial(self._read_back, results, batch)
 
     def _read_back(self, results: Metrics, batch: Unroll) -> Updates:
@@ -213,8 +186,9 @@ class WindowTrainer(Trainer):
             stop = min(start + self._refresher.updates_left, count)
             results = self._step(shares, context, np.array([start, stop], np.int32))
             calls.append((slice(start, stop), results))
-            self._count(stop - start)
+            self._refresher.count(stop - start)
             start = stop
+        self._step.count(count)
         yield functools.partial(self._read_back, calls, batch)
 
     def _read_back(self, calls: list[tuple[slice, list[Metrics]]], batch: Sample) -> Updates:
