@@ -76,13 +76,14 @@ class Sac(NetworkAgent):
     HYPERPARAMETERS = Hyperparameters(
         fast={
             "scale_rewards": True,
-            "envs": 2,
+            "envs": 4,
             "unroll_steps": 32,
             "minibatch_size": 128,
             "vector_units": 128,
-            "return_steps": 2,
-            "warmup_steps": 4000,
-            "samples_per_insert": 64,
+            "discount": 0.997,
+            "return_steps": 3,
+            "warmup_steps": 2000,
+            "samples_per_insert": 32,
             "updates_per_call": 8,
             "learning_rate": 1.5e-3,
             "final_rate_share": 0.3,
