@@ -76,14 +76,13 @@ class Sac(NetworkAgent):
     HYPERPARAMETERS = Hyperparameters(
         fast={
             "scale_rewards": True,
-            "envs": 4,
+            "envs": 2,
             "unroll_steps": 32,
             "minibatch_size": 128,
             "vector_units": 128,
-            "discount": 0.997,
-            "return_steps": 3,
-            "warmup_steps": 2000,
-            "samples_per_insert": 32,
+            "return_steps": 2,
+            "warmup_steps": 4000,
+            "samples_per_insert": 64,
             "updates_per_call": 8,
             "learning_rate": 1.5e-3,
             "final_rate_share": 0.3,
