@@ -42,12 +42,11 @@ class SoapRefresher:
         """Must follow any write to the optimisers' state."""
         steps = [int(optimizer.steps.numpy()) for optimizer in self._optimizers]
         self._updates = max(steps, default=0)
-        self._due_updates = next_refresh_step(self._updates) if steps else sys.maxsize
         self._pending: concurrent.futures.Future[Matrices] | None = None
 
     @property
     def updates_left(self) -> int:
-        return self._due_updates - self._updates
+        return next_refresh_step(self._updates) - self._updates if self._optimizers else sys.maxsize
 
     def trace(self) -> None:
         if self._optimizers:
@@ -55,10 +54,10 @@ class SoapRefresher:
 
     def count(self, updates: int) -> None:
         """Refreshes if that is due. No more than `updates_left` should go uncounted."""
+        is_due = updates >= self.updates_left
         self._updates += updates
-        if self.updates_left > 0:
+        if not is_due:
             return
-        self._due_updates = next_refresh_step(self._updates)
         if self._strategy.is_on_host or self._updates <= FIRST_STEPS:
             self._change(self._find(self._covariances()))
             return
