@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 
 import tensorflow as tf
-import tree
 
 from volley.common import plugins
 from volley.envs.specs import Nest
@@ -14,7 +13,7 @@ from volley.rl.core.agent import Agent
 from volley.rl.core.graphs import Traced
 from volley.rl.core.monitor import Monitor
 from volley.rl.distributed.strategy import Strategy
-from volley.rl.networks.images import image_layout
+from volley.rl.networks.images import has_image
 
 # By then, the plain graph has lost about as much time as XLA takes to compile.
 _UPDATES_BEFORE_XLA = 5000
@@ -69,9 +68,8 @@ class UpdateGraph:
 
 def gains_from_xla_on_cpu(agent: Agent) -> bool:
     """XLA fuses small operations, but slows convolutions, and may recompile a user's code."""
-    names, spec = (agent.config.name, getattr(agent.config, "network", "")), agent.spec
+    names = agent.config.name, getattr(agent.config, "network", "")
     if any(map(plugins.is_plugin, names)):
         return False
-    images = [image_layout(leaf, spec.is_frame_stack) for leaf in tree.flatten(spec.observation)]
     weights = sum(variable.shape.num_elements() for variable in agent.policy.values())
-    return weights <= _MAX_XLA_WEIGHTS and not any(images)
+    return weights <= _MAX_XLA_WEIGHTS and not has_image(agent.spec)

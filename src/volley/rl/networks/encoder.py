@@ -15,7 +15,7 @@ from volley.envs.specs import ArraySpec, Nest
 from volley.rl.core import actions
 from volley.rl.core.agent import Compute
 from volley.rl.networks import layers
-from volley.rl.networks.images import ImageEncoder, check_fits, image_layout
+from volley.rl.networks.images import ImageEncoder, check_fits, has_image, image_layout
 from volley.rl.networks.normalizer import Normalizer
 from volley.rl.networks.torsos import TORSOS, Padding
 
@@ -50,7 +50,7 @@ class Encoder(tf.Module):
     ) -> None:
         super().__init__()
         self._specs = tree.flatten(spec.observation)
-        self._has_image = any(image_layout(leaf, spec.is_frame_stack) for leaf in self._specs)
+        self._has_image = has_image(spec)
         self.custom = None if config.network in TORSOS else _make_custom(config.network, spec)
         self.images = {
             str(index): ImageEncoder(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+import tree
 
 from volley.common.errors import InputError
 from volley.envs.base import EnvSpec
@@ -40,6 +41,10 @@ def image_layout(spec: ArraySpec, is_frame_stack: bool) -> ImageLayout | None:
     has_levels = spec.dtype == np.uint8 or _is_scaled_image(spec)
     is_large = min(layout.height, layout.width) >= _SMALLEST_IMAGE_PIXELS
     return layout if is_frame_stack or (has_levels and is_large) else None
+
+
+def has_image(spec: EnvSpec) -> bool:
+    return any(image_layout(leaf, spec.is_frame_stack) for leaf in tree.flatten(spec.observation))
 
 
 def _is_scaled_image(spec: ArraySpec) -> bool:
