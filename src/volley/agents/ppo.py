@@ -32,7 +32,6 @@ class PpoConfig(ActorCriticConfig):
     # Wide, so that a rare success counts for more than the noise of an ordinary step.
     clip: float = setting(0.6, 0, 1000)
     clip_value: bool = False
-    initial_log_deviation: float = setting(-0.5, -20, 20)
     least_advantage_spread: float = setting(0.2, 0, 1e9)
     motion_forecast_weight: float = setting(2.0, 0, 1000)
     motion_forecast_decay: float = setting(0.85, 0, 1)
@@ -101,8 +100,7 @@ class Ppo(NetworkAgent):
     network: PolicyValueNetwork
 
     def make_network(self) -> PolicyValueNetwork:
-        config = self.config
-        return PolicyValueNetwork(config, self.spec, self.compute, config.initial_log_deviation)
+        return PolicyValueNetwork(self.config, self.spec, self.compute)
 
     def make_reward_scaler(self) -> RewardScaler:
         return RewardScaler(self.config.has_reward_scale, heads=["value_head"], extras=["value"])

@@ -26,7 +26,6 @@ from volley.rl.networks.distributions import (
     policy_of,
 )
 
-_INITIAL_LOG_DEVIATION = -0.5  # of an action whose bounds are -1 and 1
 _MIN_VALUE_SCALE_RATE = 0.02  # of its moving average
 
 
@@ -40,6 +39,7 @@ class ActorCriticConfig(LstmConfig, ValueConfig, UnrollConfig):
     uniform_kl_decay: float = setting(2.0, 0, 100)
     normalize_advantages: bool = True
     normalize_values: bool = False
+    initial_log_deviation: float = setting(-0.5, -20, 20)  # where the bounds are -1 and 1
 
     def check(self, spec: EnvSpec) -> None:
         action_spaces.check_for_policy(self.name, spec.action)
@@ -84,20 +84,14 @@ class Prediction(NamedTuple):
 
 
 class PolicyValueNetwork(Network):
-    def __init__(
-        self,
-        config: ActorCriticConfig,
-        spec: EnvSpec,
-        compute: Compute,
-        log_deviation: float = _INITIAL_LOG_DEVIATION,
-    ) -> None:
+    def __init__(self, config: ActorCriticConfig, spec: EnvSpec, compute: Compute) -> None:
         super().__init__(config, spec, compute, config.lstm_units, lstm_config=config)
         self.policy_head = layers.Dense(actions.width(spec.action), gain=0.01)
         self.value_head = layers.Dense(1, gain=0.1)
         self.value_scale = ValueScale() if config.normalize_values else None
         self.log_deviation = None
         if width := actions.continuous_width(spec.action):
-            self.log_deviation = tf.Variable(tf.fill([width], float(log_deviation)))
+            self.log_deviation = tf.Variable(tf.fill([width], float(config.initial_log_deviation)))
 
     def __call__(self, observation: Nest, is_first: tf.Tensor, state: Nest) -> Prediction:
         features, state = self.features(observation, is_first, state)
