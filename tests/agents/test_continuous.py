@@ -56,6 +56,27 @@ def test_each_of_sacs_losses_moves_only_its_own_weights():
         assert [o for o, each in gradients.items() if any(g is not None for g in each)] == [name]
 
 
+@pytest.mark.parametrize(
+    ("settings", "updates", "discount"),
+    [
+        ({}, 0, 0.98),
+        ({}, 25_000, 1 - (0.02 * 0.003) ** 0.5),
+        ({}, 70_000, 0.997),
+        ({"agent__discount": 0.9}, 0, 0.9),
+    ],
+)
+def test_sacs_discount_rises_to_the_given_one_and_never_passes_it(settings, updates, discount):
+    config = configure("Pendulum-v1", agent="sac", **settings)
+    fixed = configure(
+        "Pendulum-v1", agent="sac", agent__discount=discount, agent__annealing_updates=0
+    )
+    agent, other = make_agent(config), make_agent(fixed)
+    agent.optimizer.steps.assign(updates)
+    batch = play_batch(config, agent)
+    actual, expected = (each.loss(batch, update_context()).priorities for each in (agent, other))
+    np.testing.assert_allclose(actual, expected, rtol=1e-4)
+
+
 def test_ppo_first_explores_with_its_initial_deviation():
     config = configure("Unbounded", agent__initial_log_deviation=-3)
     batch = play_batch(config, make_agent(config))

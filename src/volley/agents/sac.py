@@ -7,7 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from volley.agents.base import action_spaces
-from volley.agents.base.configs import Hyperparameters, ReplayConfig, ValueConfig
+from volley.agents.base.configs import Hyperparameters, ValueConfig
+from volley.agents.base.horizon import AnnealingConfig
 from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.agents.base.reward_scale import RewardScaler
 from volley.common.settings import setting
@@ -30,7 +31,7 @@ _LOG_DEVIATIONS = -5.0, 2.0
 
 
 @dataclasses.dataclass(frozen=True)
-class SacConfig(ValueConfig, ReplayConfig):
+class SacConfig(ValueConfig, AnnealingConfig):
     critic_rate_factor: float = setting(1.0, 0, 1000)
     target_share: float = setting(0.02, 0, 1)
     temperature: float = setting(0.2, 1e-9, 1000)
@@ -76,13 +77,16 @@ class Sac(NetworkAgent):
     HYPERPARAMETERS = Hyperparameters(
         fast={
             "scale_rewards": True,
-            "envs": 2,
+            "envs": 4,
             "unroll_steps": 32,
             "minibatch_size": 128,
             "vector_units": 128,
-            "return_steps": 2,
-            "warmup_steps": 4000,
-            "samples_per_insert": 64,
+            "discount": 0.997,
+            "first_discount": 0.98,
+            "annealing_updates": 50_000,
+            "return_steps": 3,
+            "warmup_steps": 2000,
+            "samples_per_insert": 32,
             "updates_per_call": 8,
             "learning_rate": 1.5e-3,
             "final_rate_share": 0.3,
@@ -162,7 +166,7 @@ class Sac(NetworkAgent):
         seeds = tf.random.experimental.stateless_split(context.seed, 2)
         start = first_row(minibatch.steps)
 
-        n_step = leap(minibatch.steps, self.config.discount)
+        n_step = leap(minibatch.steps, *self.config.horizon(self.optimizer.steps))
         observation_t = n_step.landing(minibatch.steps.observation)
         unit_t, log_pi_t = self.network(observation_t)[0].squashed_sample(seeds[0])
         v_t = tf.reduce_min(self.target.network(observation_t, unit_t), 0) - temperature * log_pi_t

@@ -185,6 +185,19 @@ def test_play_does_not_go_back_to_random_unless_the_user_says_so():
     assert (tree.flatten(play_unrolls(config, agent).steps.action)[0] > 1.9).all()
 
 
+@pytest.mark.parametrize(
+    ("agent", "parts", "is_annealed"),
+    [("sac", "all", False), ("sac", "torso", True), ("bbf", "all", True)],
+)
+def test_loaded_values_keep_their_horizon_unless_resets_need_a_short_one(
+    tmp_path, agent, parts, is_annealed
+):
+    resets = {"agent.reset_updates": 100 * (agent == "bbf")}
+    source = resolve({"agent": agent, "env": "Pendulum-v1", **resets})
+    RunDirectory(tmp_path).write_config(dataclasses.asdict(source))
+    assert bool(config_from(tmp_path, init_parts=parts).agent.annealing_updates) == is_annealed
+
+
 def test_a_resume_keeps_what_the_run_began_with(tmp_path):
     layer = {"init_from": str(DQN)}
     for name, changes in {"today": {}, "older": {"agent.epsilon_steps": 5000}}.items():

@@ -71,6 +71,7 @@ def test_every_spelling_is_the_same_run_and_another_schedule_is_not(tmp_path):
         ({"epsilon": "mine.py:overshooting"}, "at progress 0.51: agent.epsilon must be from"),
         ({"learning_rate": "mine.py:dividing"}, "(?s)at progress 1: .*ZeroDivisionError"),
         ({"epsilon": "0:1,1M:0", "epsilon_steps": 10}, "replaces agent.epsilon_steps"),
+        ({"discount": "0:0.9,1M:1", "annealing_updates": 10}, "replaces agent.annealing_updates"),
         ({"minibatch_size": "0:32,1M:64"}, "agent.minibatch_size cannot follow a schedule"),
         ({"priority_exponent": "0:1,1M:2"}, "cannot follow a schedule. The table stores"),
         ({"noise_scale": "0:0,1M:1"}, "noise_scale cannot follow a schedule. It only sets"),

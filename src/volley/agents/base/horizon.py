@@ -50,7 +50,9 @@ class AnnealingConfig(ReplayConfig):
             return tf.pow(first, 1 - share) * tf.pow(last, share)
 
         if self.first_discount is not None:
-            rest = between(1.0 - self.first_discount, 1.0 - self.discount)
+            # A preset's first discount must not lengthen a horizon that the user has shortened.
+            first_rest = tf.maximum(1.0 - self.first_discount, 1.0 - self.discount)
+            rest = between(first_rest, 1.0 - self.discount)
             horizon = horizon._replace(discount=1 - rest)
         if self.first_return_steps is not None:
             steps = between(float(self.first_return_steps), float(self.return_steps))

@@ -79,6 +79,8 @@ def defaults(layers: Sequence[Layer]) -> dict[str, Any]:
     )
     taken = {key: theirs[key] for key in keys if key in theirs}
     if settings.parse(RunConfig, "init_parts", merged(layers).get("init_parts", "all")) == "all":
+        if is_same_agent and not theirs.get("agent.reset_updates"):
+            taken["agent.annealing_updates"] = 0  # the loaded values have the final horizon
         return _NO_RANDOM_PLAY | taken
     of_heads = {*_WEIGHT_SETTINGS, *_ALGORITHM_SETTINGS} - set(_TORSO_SETTINGS)
     return {key: value for key, value in taken.items() if key not in of_heads}

@@ -21,6 +21,7 @@ _TRIAL_POINTS = 101
 _TURNED_OFF: Mapping[str, Mapping[str, Any]] = {
     "learning_rate": {"final_rate_share": 1.0},
     "epsilon": {"epsilon_steps": 0, "epsilon_ladder": False},
+    "discount": {"annealing_updates": 0},
     "uniform_kl_weight": {"uniform_kl_decay": 0.0},
     "importance_exponent": {"final_importance_exponent": None},
     "temperature": {"tune_temperature": False},
