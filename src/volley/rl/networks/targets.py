@@ -24,18 +24,19 @@ class TargetNetwork(Generic[Copy]):
 
     def update(self, updates: tf.Tensor) -> None:
         """Call it before each update, with the count so far. The first call copies it whole."""
-        for name, copy in self.variables.items():
-            source = tf.convert_to_tensor(self._sources[name])
-            self._move(copy, source, tf.convert_to_tensor(updates))
+        updates = tf.convert_to_tensor(updates)
+        pairs = [(copy, self._sources[name]) for name, copy in self.variables.items()]
 
-    def _move(self, copy: tf.Variable, source: tf.Tensor, updates: tf.Tensor) -> None:
-        def step() -> None:
+        def move() -> None:
             share = tf.where(updates == 0, 1.0, self._share)
-            copy.assign(source if self._share == 1 else copy + share * (source - copy))
+            for copy, source in pairs:
+                if copy.trainable:
+                    copy.assign(source if self._share == 1 else copy + share * (source - copy))
 
-        if not copy.trainable:  # input statistics, which both must see alike
-            copy.assign(source)
-        elif self._every_updates == 1:
-            step()
-        else:
-            tf.cond(updates % self._every_updates == 0, step, lambda: None)
+        for copy, source in pairs:
+            if not copy.trainable:  # input statistics, which both must see alike
+                copy.assign(source)
+        if self._every_updates == 1:
+            move()
+        else:  # one for all variables, since a GPU waits for the host at each
+            tf.cond(updates % self._every_updates == 0, move, lambda: None)
