@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support.agents import configure, make_agent, play_batch, update_context
-from volley.agents.ppo import cell_count, motion_target
+from volley.agents.base.motion import cell_count, motion_target
 from volley.envs.specs import ArraySpec
 from volley.envs.step import Step
 from volley.rl.core import variables
@@ -48,8 +48,10 @@ def test_a_distant_change_gives_finite_shares():
     assert result[-20].sum() == 1
 
 
-def test_ppo_learns_to_foresee_motion_with_weights_that_no_actor_gets():
-    config = configure("pong", agent__warmup_updates=0, **SMALL)
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+def test_learns_to_foresee_motion_with_weights_that_no_actor_gets(name):
+    settings = {"agent__warmup_updates": 0, "agent__learning_rate": 3e-3, **SMALL}
+    config = configure("pong", agent=name, agent__motion_forecast_weight=2, **settings)
     agent = make_agent(config)
     batch = agent.prepare(play_batch(config, agent))
     update = tf.function(lambda: agent.update(batch, update_context()), autograph=False)
@@ -60,6 +62,6 @@ def test_ppo_learns_to_foresee_motion_with_weights_that_no_actor_gets():
     first_kernel = agent.policy["encoder/images/0/torso/convolutions/0/kernel"]
     assert tape.gradient(loss, first_kernel, unconnected_gradients="zero").numpy().any()
     # So --init_from works between runs with and without it.
-    plain = make_agent(configure("pong", agent__motion_forecast_weight=0))
+    plain = make_agent(configure("pong", agent=name, agent__motion_forecast_weight=0))
     assert variables.specs_of(plain.policy) == variables.specs_of(agent.policy)
     assert not plain.extensions

@@ -10,7 +10,8 @@ from tests.support.agents import configure, make_agent, play_batch, update_conte
 from tests.support.exports import export
 from tests.support.runs import sets
 from volley import policies
-from volley.agents import AGENTS
+from volley.agents import AGENTS, agent_class
+from volley.agents.base.q_learning import QConfig
 from volley.agents.base.reward_scale import RewardScale
 from volley.envs.step import Step
 from volley.rl.core import variables
@@ -18,6 +19,7 @@ from volley.rl.core.agent import ActContext
 from volley.rl.losses.value import signed_parabolic
 
 LEARNERS = [name for name in AGENTS if name != "bc"]
+Q_LEARNERS = [name for name in AGENTS if issubclass(agent_class(name).Config, QConfig)]
 FAMILIES = ["ppo", "impala", "pqn", "dqn", "qr_dqn", "r2d2", "sac"]
 
 
@@ -25,8 +27,8 @@ def small(agent, **settings):
     few = {"agent__envs": 8, "agent__unroll_steps": 4, "agent__warmup_updates": 0}
     few |= {"agent__minibatch_size": 8, "agent__vector_units": 16, "agent__optimizer": "adam"}
     few |= {"agent__sequence_steps": 4, "agent__stride_steps": 4} if agent == "r2d2" else {}
-    few |= {"agent__reward_unit_steps": 0} if agent == "dqn" else {}
-    return configure("Aim" if agent == "sac" else "Shortcut", agent=agent, **few, **settings)
+    few |= {"agent__reward_unit_steps": 0} if agent in Q_LEARNERS else {}
+    return configure("Aim" if agent == "sac" else "Shortcut", agent=agent, **(few | settings))
 
 
 def with_largest_reward(batch, size):
@@ -117,6 +119,16 @@ def test_another_environments_unit_stays_if_the_first_rewards_fit_it(inherited, 
 )
 def test_the_unit_can_grow_to_what_several_steps_pay(batches, unit):
     assert unit_after(batches, terminates=True, least_steps=10) == pytest.approx(unit)
+
+
+@pytest.mark.parametrize("name", ["pqn", "dqn", "r2d2"])
+def test_each_kind_of_q_learning_lets_it(name):
+    config = small(name, agent__reward_unit_steps=10)
+    agent = make_agent(config)
+    batch = play_batch(config, agent)
+    rewards = tf.fill(batch.steps.reward.shape, 3.0)
+    agent.prepare(batch._replace(steps=batch.steps._replace(reward=rewards)))
+    assert float(agent.reward_unit) == pytest.approx(30)
 
 
 @pytest.mark.parametrize("agent", LEARNERS)

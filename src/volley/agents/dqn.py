@@ -1,11 +1,12 @@
 """DQN (Mnih et al., 2015), with the parts of Rainbow, QR-DQN, Ape-X and CQL as options."""
 
 import dataclasses
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
 
+from volley.agents.base import motion
 from volley.agents.base.configs import Hyperparameters
 from volley.agents.base.horizon import AnnealingConfig
 from volley.agents.base.network_agent import Loss, NetworkAgent
@@ -35,7 +36,7 @@ _LOSS_SEEDS = 5  # for the noise of three passes, and for augmenting two rows
 
 
 @dataclasses.dataclass(frozen=True)
-class DqnConfig(QConfig, AnnealingConfig):
+class DqnConfig(motion.MotionConfig, QConfig, AnnealingConfig):
     target_updates: int = setting(25, 1)
     target_share: float = setting(1.0, 0, 1)
     double_q: bool = True
@@ -47,7 +48,6 @@ class DqnConfig(QConfig, AnnealingConfig):
     cql_weight: float = setting(0.0, 0, 1e6)
     shift_pixels: int = setting(0, 0, 64)
     intensity_noise: float = setting(0.0, 0, 0.5)
-    reward_unit_steps: int = setting(0, 0, 10_000)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,17 +78,6 @@ class DqnNetwork(QNetwork):
         return super().expectation(outputs)
 
 
-# Only plain DQN has been tuned beyond these.
-_OUTSIDE_ATARI = {
-    "scale_rewards": True,
-    "return_steps": 3,
-    "envs": 8,
-    "warmup_steps": 1000,
-    "epsilon_steps": 5000,
-    "samples_per_insert": 16,
-}
-
-
 class Dqn(NetworkAgent):
     Config = DqnConfig
     HYPERPARAMETERS = Hyperparameters(
@@ -99,7 +88,10 @@ class Dqn(NetworkAgent):
             "max_gradient_norm": 10.0,
         },
         fast_outside_atari={
-            **_OUTSIDE_ATARI,
+            "scale_rewards": True,
+            "return_steps": 3,
+            "envs": 8,
+            "warmup_steps": 1000,
             "bound_deviations": 2.0,
             "vector_units": 128,
             "reward_unit_steps": 10,
@@ -146,6 +138,10 @@ class Dqn(NetworkAgent):
 
     def make_network(self) -> DqnNetwork:
         return DqnNetwork(self.config, self.spec, self.compute)
+
+    def make_extensions(self) -> dict[str, Any]:
+        head = motion.make_head(self.config, self.spec, self.network.size)
+        return super().make_extensions() | head
 
     def make_target(self) -> TargetNetwork:
         every_updates, share = self.config.target_updates, self.config.target_share
@@ -207,6 +203,9 @@ class Dqn(NetworkAgent):
         terms = {"q_loss": minibatch.importance * losses, "q": q}
         terms = {name: replicas.mean_share(term) for name, term in terms.items()}
         loss = Loss(terms["q_loss"], terms, online_tm1.features[None], priorities)
+        if head := self.extensions.get(motion.HEAD):
+            coming = motion.motion_target(steps, self.config.motion_forecast_decay)
+            loss = motion.add_loss(loss, head, coming[:1], self.config)
         if not self.config.cql_weight:
             return loss
         legal_q = online_tm1.masked(start.action_mask, self.spec.action).q
@@ -261,7 +260,7 @@ class Rainbow(Dqn):
             "priority_exponent": 0.5,
         },
         # Returns have no known range there.
-        fast_outside_atari={**_OUTSIDE_ATARI, "head": "quantile"},
+        fast_outside_atari={**_DQN.fast_outside_atari, "head": "quantile", "atoms": 16},
         # dqn_zoo's rainbow/run_atari.py.
         published={
             **_DQN.published,
@@ -289,7 +288,7 @@ class Rainbow(Dqn):
 class QrDqn(Dqn):
     HYPERPARAMETERS = Hyperparameters(
         fast={**_DQN.fast, "head": "quantile", "atoms": 32},
-        fast_outside_atari=_OUTSIDE_ATARI,
+        fast_outside_atari=_DQN.fast_outside_atari,
         # dqn_zoo's qrdqn/run_atari.py.
         published={
             **_DQN.published,
@@ -314,7 +313,7 @@ class Apex(Dqn):
             "actor_priorities": True,
             "priority_exponent": 0.6,
         },
-        fast_outside_atari=_OUTSIDE_ATARI,
+        fast_outside_atari=_DQN.fast_outside_atari,
         # After Horgan et al., 2018.
         published={
             **_DQN.published,

@@ -49,7 +49,21 @@ class Impala(NetworkAgent):
             "normalize_advantages": False,
             "learning_rate": 8e-4,
         },
-        fast_outside_atari={"scale_rewards": True, "normalize_values": True},
+        fast_outside_atari={
+            "scale_rewards": True,
+            "normalize_values": True,
+            "normalize_advantages": True,
+            "bound_deviations": 2.0,
+            "unroll_steps": 32,
+            "minibatch_size": 256,
+            "epochs": 2,
+            "discount": 0.995,
+            "learning_rate": 1e-3,
+            "value_weight": 1.0,
+            "entropy_weight": 0.001,
+            "uniform_kl_weight": 0.02,
+            "uniform_kl_decay": 2.0,
+        },
         # Acme's JAX IMPALA, with the paper's network: an LSTM for its GRU, and no LayerNorm.
         published={
             "env.full_action_set": True,

@@ -5,36 +5,29 @@ from typing import Any
 
 import tensorflow as tf
 
-from volley.agents.base import actor_critic
+from volley.agents.base import actor_critic, motion
 from volley.agents.base.actor_critic import ActorCriticConfig, PolicyValueNetwork
 from volley.agents.base.configs import Hyperparameters
 from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.agents.base.reward_scale import RewardScaler
 from volley.common.settings import setting
-from volley.envs.specs import ArraySpec, Nest
+from volley.envs.specs import Nest
 from volley.envs.step import Step
 from volley.rl.core.agent import ActContext, UpdateContext
 from volley.rl.core.batch import Batch, transitions, without_last_row
 from volley.rl.core.experience import Unrolls
-from volley.rl.core.frame_stacks import select
-from volley.rl.core.graphs import compiled
 from volley.rl.distributed.replicas import mean_share, standardize
-from volley.rl.losses.returns import accumulate_backwards, generalized_advantages
+from volley.rl.losses.returns import generalized_advantages
 from volley.rl.networks.distributions import with_mask
 from volley.rl.networks.last_action import with_batch_inputs, with_inputs, with_last_action
-from volley.rl.networks.layers import Dense
-
-_CELL_PIXELS = 4  # the side of a square cell of the screen, in the motion loss
 
 
 @dataclasses.dataclass(frozen=True)
-class PpoConfig(ActorCriticConfig):
+class PpoConfig(motion.MotionConfig, ActorCriticConfig):
     # Wide, so that a rare success counts for more than the noise of an ordinary step.
     clip: float = setting(0.6, 0, 1000)
     clip_value: bool = False
     least_advantage_spread: float = setting(0.2, 0, 1e9)
-    motion_forecast_weight: float = setting(2.0, 0, 1000)
-    motion_forecast_decay: float = setting(0.85, 0, 1)
 
     @property
     def experience(self) -> Unrolls:
@@ -52,6 +45,7 @@ class Ppo(NetworkAgent):
             "value_weight": 1.0,
             "entropy_weight": 0.001,
             "uniform_kl_weight": 0.01,
+            "motion_forecast_weight": 2.0,
         },
         fast_on_atari={
             "discount": 0.98,
@@ -106,12 +100,8 @@ class Ppo(NetworkAgent):
         return RewardScaler(self.config.has_reward_scale, heads=["value_head"], extras=["value"])
 
     def make_extensions(self) -> dict[str, Any]:
-        extensions = super().make_extensions()
-        if self.config.motion_forecast_weight and self.spec.is_frame_stack:
-            head = Dense(cell_count(self.spec.observation), gain=0.1)
-            head(tf.zeros([1, self.network.size]))
-            return extensions | {"motion_head": head}
-        return extensions
+        head = motion.make_head(self.config, self.spec, self.network.size)
+        return super().make_extensions() | head
 
     def act(self, step: Step, state: Nest, context: ActContext) -> tuple[Nest, Nest, Nest]:
         scaler = self._reward_scaler
@@ -132,8 +122,9 @@ class Ppo(NetworkAgent):
         values = batch.steps.extras["value"]
         r_t, discount_t, _ = transitions(batch.steps, values, config.discount)
         targets = {"advantage": generalized_advantages(r_t, discount_t, values, config.trace_decay)}
-        if "motion_head" in self.extensions:
-            targets["coming_motion"] = motion_target(batch.steps, config.motion_forecast_decay)
+        if motion.HEAD in self.extensions:
+            decay = config.motion_forecast_decay
+            targets["coming_motion"] = motion.motion_target(batch.steps, decay)
         return without_last_row(batch, **targets)
 
     def loss(self, minibatch: Batch, context: UpdateContext) -> Loss:
@@ -172,10 +163,8 @@ class Ppo(NetworkAgent):
         loss = Loss(total, terms, features)
         if "coming_motion" not in steps.extras:
             return loss
-
-        log_forecast = tf.nn.log_softmax(self.extensions["motion_head"](features))
-        cross_entropy = -tf.reduce_sum(steps.extras["coming_motion"] * log_forecast, -1)
-        return loss.plus("motion_loss", mean_share(cross_entropy), config.motion_forecast_weight)
+        head = self.extensions[motion.HEAD]
+        return motion.add_loss(loss, head, steps.extras["coming_motion"], config)
 
 
 def clipped_surrogate_loss(ratio: tf.Tensor, advantage: tf.Tensor, epsilon: float) -> tf.Tensor:
@@ -184,36 +173,3 @@ def clipped_surrogate_loss(ratio: tf.Tensor, advantage: tf.Tensor, epsilon: floa
     advantage = tf.stop_gradient(advantage)
     clipped_ratio = tf.clip_by_value(ratio, 1 - epsilon, 1 + epsilon)
     return -tf.minimum(ratio * advantage, clipped_ratio * advantage)
-
-
-def cell_count(frame_stack: ArraySpec) -> int:
-    _, height, width, *_ = frame_stack.shape
-    return (height // _CELL_PIXELS) * (width // _CELL_PIXELS)
-
-
-def motion_target(steps: Step, decay: float) -> tf.Tensor:
-    """Gives each cell's share of the changes that follow a row, from T + 1 rows of frame stacks.
-
-    Rewards are rare, but this target comes with every step. To predict it, a network must find the
-    moving objects and follow their paths, and those are the features that a policy needs.
-
-    A change counts less by `decay` for each step that it lies ahead, and not at all if it lies in
-    a later episode. The [T, B, cells] shares sum to 1, or to 0 where nothing is going to change.
-    """
-    goes_on = tf.cast(~steps.is_last[:-1], tf.float32)[..., None]
-    changes = _changed_cells(select(steps.observation, lambda stacks: stacks[:, :, -1])) * goes_on
-    coming = accumulate_backwards(changes, tf.broadcast_to(decay * goes_on, changes.shape))
-    # The floor keeps a sum that has decayed to nearly nothing from overflowing the shares.
-    return coming / tf.maximum(tf.reduce_sum(coming, -1, keepdims=True), 1e-20)
-
-
-@compiled
-def _changed_cells(screens: tf.Tensor) -> tf.Tensor:
-    length, slots, height, width, *_ = screens.shape
-    rows, columns = height // _CELL_PIXELS, width // _CELL_PIXELS
-    whole_cells = screens[:, :, : rows * _CELL_PIXELS, : columns * _CELL_PIXELS]
-    # Four bytes compare faster as one word.
-    shape = [length, slots, rows, _CELL_PIXELS, columns, -1, 4]
-    words = tf.bitcast(tf.reshape(whole_cells, shape), tf.int32)
-    is_changed = tf.reduce_any(words[1:] != words[:-1], axis=(3, 5))
-    return tf.cast(tf.reshape(is_changed, [length - 1, slots, -1]), tf.float32)

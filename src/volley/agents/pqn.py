@@ -34,7 +34,19 @@ class Pqn(NetworkAgent):
     Config = PqnConfig
     HYPERPARAMETERS = Hyperparameters(
         fast={"unroll_steps": 32, "epochs": 2, "minibatch_size": 128, "trace_decay": 0.8},
-        fast_outside_atari={"scale_rewards": True, "epochs": 4, "epsilon_steps": 10_000},
+        fast_outside_atari={
+            "scale_rewards": True,
+            "reward_unit_steps": 10,
+            "bound_deviations": 2.0,
+            "unroll_steps": 64,
+            "minibatch_size": 256,
+            "epochs": 5,
+            "discount": 0.995,
+            "trace_decay": 0.9,
+            "learning_rate": 2e-3,
+            "epsilon": 0.1,
+            "epsilon_steps": 30_000,
+        },
         # CleanRL's pqn_atari_envpool.py.
         published={
             "envs": 8,
@@ -60,7 +72,8 @@ class Pqn(NetworkAgent):
         return QNetwork(self.config, self.spec, self.compute)
 
     def make_reward_scaler(self) -> RewardScaler:
-        return RewardScaler(self.config.has_reward_scale, VALUE_HEADS, VALUE_EXTRAS)
+        is_enabled, steps = self.config.has_reward_scale, self.config.reward_unit_steps
+        return RewardScaler(is_enabled, VALUE_HEADS, VALUE_EXTRAS, least_steps=steps)
 
     def act(self, step: Step, state: Nest, context: ActContext) -> tuple[Nest, Nest, Nest]:
         scaler = self._reward_scaler

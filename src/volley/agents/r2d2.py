@@ -137,7 +137,8 @@ class R2d2(NetworkAgent):
         def multiply(values: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
             return signed_hyperbolic(signed_parabolic(values) * factor)
 
-        return RewardScaler(self.config.has_reward_scale, VALUE_HEADS, VALUE_EXTRAS, multiply)
+        is_enabled, steps = self.config.has_reward_scale, self.config.reward_unit_steps
+        return RewardScaler(is_enabled, VALUE_HEADS, VALUE_EXTRAS, multiply, steps)
 
     def act(self, step: Step, state: Nest, context: ActContext) -> tuple[Nest, Nest, Nest]:
         scaler = self._reward_scaler

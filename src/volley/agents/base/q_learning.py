@@ -29,6 +29,7 @@ class QConfig(ValueConfig, NetworkConfig):
     epsilon_steps: int = setting(25_000, 0)
     epsilon_ladder: bool = False
     evaluation_epsilon: float = setting(0.001, 0, 1)
+    reward_unit_steps: int = setting(0, 0, 10_000)
 
     def check(self, spec: EnvSpec) -> None:
         action_spaces.check_for_q_values(self.name, spec.action)
