@@ -39,6 +39,11 @@ ROWS = [
     Row("dqn", "LunarLander-v3", "100k", 96, 154),
     Row("sac", "Pendulum-v1", "20k", 400, -157),
     Row("sac", "Hopper-v5", "1M", 16, 2326),
+    # No recipe was tuned on these. Their scores are from commit 0088472.
+    Row("ppo", "Walker2d-v5", "1M", 16, 3479),
+    Row("ppo", "LunarLanderContinuous-v3", "1M", 96, 271),
+    Row("ppo", "MountainCar-v0", "1M", 96, -110),
+    Row("sac", "MountainCarContinuous-v0", "50k", 16, 94.7),
 ]
 
 

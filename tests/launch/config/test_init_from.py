@@ -186,16 +186,25 @@ def test_play_does_not_go_back_to_random_unless_the_user_says_so():
 
 
 @pytest.mark.parametrize(
-    ("agent", "parts", "is_annealed"),
-    [("sac", "all", False), ("sac", "torso", True), ("bbf", "all", True)],
+    ("agent", "reset_updates", "updates", "parts", "is_annealed"),
+    [
+        ("sac", 0, 50_000, "all", False),
+        ("sac", 0, 49_999, "all", True),
+        ("sac", 0, 50_000, "torso", True),
+        ("bbf", 100, 50_000, "all", True),
+        ("bbf", 0, 50_000, "all", False),
+    ],
 )
-def test_loaded_values_keep_their_horizon_unless_resets_need_a_short_one(
-    tmp_path, agent, parts, is_annealed
+def test_values_that_have_reached_their_final_horizon_keep_it(
+    tmp_path, agent, reset_updates, updates, parts, is_annealed
 ):
-    resets = {"agent.reset_updates": 100 * (agent == "bbf")}
-    source = resolve({"agent": agent, "env": "Pendulum-v1", **resets})
+    source = resolve({"agent": agent, "env": "Pendulum-v1", "agent.reset_updates": reset_updates})
     RunDirectory(tmp_path).write_config(dataclasses.asdict(source))
-    assert bool(config_from(tmp_path, init_parts=parts).agent.annealing_updates) == is_annealed
+    manager = checkpoints.CheckpointManager(tmp_path, source.checkpoint, frames=0)
+    manager.save(checkpoints.Checkpoint(Counters(learner_steps=updates), {}, {}, {}))
+    config = config_from(tmp_path, init_parts=parts).agent
+    assert bool(config.annealing_updates) == is_annealed
+    assert is_annealed or not config.reset_updates
 
 
 def test_a_resume_keeps_what_the_run_began_with(tmp_path):

@@ -79,11 +79,19 @@ def defaults(layers: Sequence[Layer]) -> dict[str, Any]:
     )
     taken = {key: theirs[key] for key in keys if key in theirs}
     if settings.parse(RunConfig, "init_parts", merged(layers).get("init_parts", "all")) == "all":
-        if is_same_agent and not theirs.get("agent.reset_updates"):
-            taken["agent.annealing_updates"] = 0  # the loaded values have the final horizon
+        if is_same_agent and _has_final_horizon(source, theirs):
+            taken |= {"agent.annealing_updates": 0, "agent.reset_updates": 0}
         return _NO_RANDOM_PLAY | taken
     of_heads = {*_WEIGHT_SETTINGS, *_ALGORITHM_SETTINGS} - set(_TORSO_SETTINGS)
     return {key: value for key, value in taken.items() if key not in of_heads}
+
+
+def _has_final_horizon(source: str, theirs: Layer) -> bool:
+    """Whether the source has stopped annealing n and the discount for good."""
+    if theirs.get("agent.reset_updates"):
+        return False
+    updates = theirs.get("agent.annealing_updates", 0)
+    return not updates or checkpoint_of(source).counters.learner_steps >= updates
 
 
 def describe_settings(config: RunConfig) -> str | None:
