@@ -11,12 +11,11 @@ from volley.agents.base.configs import Hyperparameters
 from volley.agents.base.horizon import AnnealingConfig
 from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.agents.base.q_learning import (
-    VALUE_EXTRAS,
-    VALUE_HEADS,
     QConfig,
     QNetwork,
     QOutput,
     epsilon_greedy_action,
+    q_reward_scaler,
 )
 from volley.agents.base.reward_scale import RewardScaler
 from volley.common.errors import InputError
@@ -148,8 +147,7 @@ class Dqn(NetworkAgent):
         return TargetNetwork(self.network, self.make_built_network, every_updates, share)
 
     def make_reward_scaler(self) -> RewardScaler:
-        is_enabled, steps = self.config.has_reward_scale, self.config.reward_unit_steps
-        return RewardScaler(is_enabled, VALUE_HEADS, VALUE_EXTRAS, least_steps=steps)
+        return q_reward_scaler(self.config)
 
     def act(self, step: Step, state: Nest, context: ActContext) -> tuple[Nest, Nest, Nest]:
         scaler = self._reward_scaler

@@ -7,11 +7,10 @@ import tensorflow as tf
 from volley.agents.base.configs import Hyperparameters, UnrollConfig
 from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.agents.base.q_learning import (
-    VALUE_EXTRAS,
-    VALUE_HEADS,
     QConfig,
     QNetwork,
     epsilon_greedy_action,
+    q_reward_scaler,
 )
 from volley.agents.base.reward_scale import RewardScaler
 from volley.common.settings import setting
@@ -72,8 +71,7 @@ class Pqn(NetworkAgent):
         return QNetwork(self.config, self.spec, self.compute)
 
     def make_reward_scaler(self) -> RewardScaler:
-        is_enabled, steps = self.config.has_reward_scale, self.config.reward_unit_steps
-        return RewardScaler(is_enabled, VALUE_HEADS, VALUE_EXTRAS, least_steps=steps)
+        return q_reward_scaler(self.config)
 
     def act(self, step: Step, state: Nest, context: ActContext) -> tuple[Nest, Nest, Nest]:
         scaler = self._reward_scaler

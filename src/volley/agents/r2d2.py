@@ -8,12 +8,11 @@ import tree
 from volley.agents.base.configs import Hyperparameters, ReplayConfig
 from volley.agents.base.network_agent import Loss, NetworkAgent
 from volley.agents.base.q_learning import (
-    VALUE_EXTRAS,
-    VALUE_HEADS,
     QConfig,
     QNetwork,
     QOutput,
     epsilon_greedy_action,
+    q_reward_scaler,
 )
 from volley.agents.base.reward_scale import RewardScaler
 from volley.common.errors import InputError
@@ -137,8 +136,7 @@ class R2d2(NetworkAgent):
         def multiply(values: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
             return signed_hyperbolic(signed_parabolic(values) * factor)
 
-        is_enabled, steps = self.config.has_reward_scale, self.config.reward_unit_steps
-        return RewardScaler(is_enabled, VALUE_HEADS, VALUE_EXTRAS, multiply, steps)
+        return q_reward_scaler(self.config, multiply)
 
     def act(self, step: Step, state: Nest, context: ActContext) -> tuple[Nest, Nest, Nest]:
         scaler = self._reward_scaler

@@ -1,12 +1,15 @@
 """The settings, the network and the epsilon-greedy exploration that Q-learning agents share."""
 
 import dataclasses
+import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from volley.agents.base import action_spaces
 from volley.agents.base.configs import NetworkConfig, ValueConfig
+from volley.agents.base.reward_scale import RewardScaler
 from volley.common.settings import setting
 from volley.envs.base import EnvSpec
 from volley.envs.specs import Nest
@@ -15,9 +18,6 @@ from volley.rl.core.agent import ActContext, Compute, Metrics
 from volley.rl.networks import layers
 from volley.rl.networks.base import DEFAULT_LSTM, LstmConfig, Network
 from volley.rl.networks.distributions import EpsilonGreedy, masked
-
-VALUE_HEADS = "action_head", "value_head"
-VALUE_EXTRAS = "q", "best_q"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,6 +101,14 @@ class QNetwork(Network):
 
     def expectation(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(outputs, -1)
+
+
+def q_reward_scaler(
+    config: QConfig, multiply: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = operator.mul
+) -> RewardScaler:
+    """Knows the heads of a `QNetwork`, and the extras of `epsilon_greedy_action`."""
+    heads, extras = ("action_head", "value_head"), ("q", "best_q")
+    return RewardScaler(config.has_reward_scale, heads, extras, multiply, config.reward_unit_steps)
 
 
 def _layer_seeds(seed: tf.Tensor | None) -> list[tf.Tensor | None]:
