@@ -48,10 +48,12 @@ def test_a_distant_change_gives_finite_shares():
     assert result[-20].sum() == 1
 
 
-@pytest.mark.parametrize("name", ["ppo", "dqn"])
-def test_learns_to_foresee_motion_with_weights_that_no_actor_gets(name):
-    settings = {"agent__warmup_updates": 0, "agent__learning_rate": 3e-3, **SMALL}
-    config = configure("pong", agent=name, agent__motion_forecast_weight=2, **settings)
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("ppo", {}), ("dqn", {"agent__motion_forecast_weight": 2, "agent__learning_rate": 3e-3})],
+)
+def test_learns_to_foresee_motion_with_weights_that_no_actor_gets(name, settings):
+    config = configure("pong", agent=name, agent__warmup_updates=0, **SMALL, **settings)
     agent = make_agent(config)
     batch = agent.prepare(play_batch(config, agent))
     update = tf.function(lambda: agent.update(batch, update_context()), autograph=False)
