@@ -1,9 +1,11 @@
+import dataclasses
 import json
 import os
 import re
 import shlex
 import statistics
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,7 +20,8 @@ from volley.common.errors import InputError
 from volley.launch.cli.commands import sweep
 from volley.launch.config.cluster import Cluster
 from volley.launch.launchers.command import Command
-from volley.launch.rundir import run_state, search_folder, stored_runs
+from volley.launch.rundir import run_state, search_folder, stored_runs, sweep_folder
+from volley.launch.rundir.run_directory import RunDirectory
 from volley.launch.rundir.search_folder import Progress, Trial
 from volley.launch.sweep import on_slurm, pool, search_checks
 from volley.launch.sweep.search_schedule import SearchSchedule
@@ -231,6 +234,26 @@ def test_slurms_elements_share_the_trials_and_then_the_confirmation(tmp_path):
                 trained.append(run.planned)
     progress = search_folder.read(folder)
     assert trained == [*search.runs(["trial-001", "trial-002"], [1, 2]), *progress.confirmation]
+
+
+def test_an_element_of_the_confirmation_never_reads_the_folder_that_another_is_writing(tmp_path):
+    drive(create(tmp_path, TINY), most_runs=4)
+    own, other = search_folder.read(tmp_path).confirmation
+    (tmp_path / other.path / "plugins").mkdir(parents=True)
+    assert SearchSchedule.of_task(tmp_path, 3).next_run().planned == own
+
+
+def test_a_run_that_was_killed_while_its_folder_was_written_starts_again(tmp_path, monkeypatch):
+    (tmp_path / "rate.py").write_text("def falling(progress): return 0.3 - progress / 10")
+    search = read(tmp_path, TINY + f"    agent.clip: ['{tmp_path}/rate.py:falling']")
+    modules = {"rate": str(tmp_path / "rate.py")}
+    search_folder.write(tmp_path, dataclasses.replace(search, user_modules=modules))
+    sweep_folder.write(tmp_path, [])
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(RunDirectory, "write_config", lambda *_: sys.exit())
+        schedule_of(tmp_path).next_run()
+    run = schedule_of(tmp_path).next_run()
+    assert run.planned.variant == "trial-001" and (run.path / "plugins/rate/rate.py").exists()
 
 
 @pytest.mark.slow

@@ -35,7 +35,10 @@ def keep(run: Path, sources: Sources) -> None:
 
 
 def write(run: Path, sources: Sources) -> None:
-    """Copies what the run has no copy of, such as a hook that a resume adds."""
+    """Copies what the run has no copy of, such as a hook that a resume adds.
+
+    Write a run's config first: a folder that a kill left with copies alone would be refused.
+    """
     kept = _originals(run)
     sources = {module: source for module, source in sources.items() if module not in kept}
     if not sources:

@@ -90,7 +90,8 @@ class SearchSchedule:
         say(f"Trial {number}: {describe_values(trial.values)}")
         try:
             search_checks.check_comparable(self._search, trial.values)
-            runs = self._configure({trial.name: trial.values}, self._search.seeds)
+            planned = self._search.runs([trial.name], self._search.seeds)
+            runs = [self._configure(each, trial.values) for each in planned]
         except InputError as error:  # values that each fit may not fit together
             self._end(trial, "failed", str(error))
             return
@@ -103,17 +104,15 @@ class SearchSchedule:
         if progress.best and (planned := progress.confirmation[part]):
             say(f"Trial {progress.best.number} is the best. Fresh seeds will confirm it, or not.")
             variants = {BASELINE: {}, progress.best.name: progress.best.values}
-            runs = self._configure(variants, self._search.fresh_seeds)
-            self._waiting += (r for r in runs if r.planned in planned and not r.is_finished())
+            # Another element of the job may be halfway through writing the folder of any other run.
+            runs = (self._configure(each, variants[each.variant]) for each in planned)
+            self._waiting += (run for run in runs if not run.is_finished())
 
-    def _configure(self, variants: dict[str, Values], seeds: Sequence[int]) -> list[ConfiguredRun]:
-        layers = {name: self._search.layers_with(values) for name, values in variants.items()}
-        runs = []
-        for planned, own in sweep_file.plan(self._search.envs, seeds, layers).items():
-            with naming(planned):
-                setup = configure(own, str(self._folder / planned.path), None)
-            runs.append(ConfiguredRun(planned, setup))
-        return runs
+    def _configure(self, planned: PlannedRun, values: Values) -> ConfiguredRun:
+        variant = {planned.variant: self._search.layers_with(values)}
+        layers = sweep_file.plan(self._search.envs, [planned.seed], variant)[planned]
+        with naming(planned):
+            return ConfiguredRun(planned, configure(layers, str(self._folder / planned.path), None))
 
     def _watch(self, trial: Trial, run: ConfiguredRun) -> None:
         """Scores a live run each time that it passes one of the shares of its budget."""
