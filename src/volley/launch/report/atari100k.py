@@ -55,12 +55,13 @@ def compute(study: Study, comparison: Comparison | None) -> Atari100k | None:
         for variant in comparison.aggregates
     ]
     published = [
-        standing(*agent, [scores[game] for game in games]) for agent, scores in _read().items()
+        standing(*agent, [scores[game] for game in games])
+        for agent, scores in published_scores().items()
     ]
     return Atari100k(games, own + published)
 
 
-def _read() -> dict[tuple[str, str], dict[str, float]]:
+def published_scores() -> dict[tuple[str, str], dict[str, float]]:
     """Gives the scores by agent and source, and then by game."""
     scores: dict[tuple[str, str], dict[str, float]] = collections.defaultdict(dict)
     for row in csv.DictReader(_PUBLISHED.read_text().splitlines()):
