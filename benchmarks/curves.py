@@ -9,16 +9,17 @@ commit cd35bde. Those runs had LunarLander-v2, HalfCheetah-v3 and Hopper-v3.
 
 import argparse
 import csv
-import importlib.resources
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import volley
+from volley.launch.report import atari100k
 
 ZOO, ATARI_100K = "RL Zoo", "Atari 100k"  # as the legend names them
+TEACHER_FRAMES, TEACHER_GAMES = "300k", 100  # of the PPO that BC imitates
 
 
 class Page(NamedTuple):
@@ -37,6 +38,8 @@ PAGES = {
     "impala": Page(["impala"], classic_control("500k"), ["A2C"]),
     "pqn": Page(["pqn"], classic_control("500k"), ["DQN"]),
     "dqn": Page(["dqn", "qr_dqn", "rainbow"], classic_control("100k"), ["DQN", "QR-DQN"]),
+    "apex": Page(["apex", "der"], classic_control("100k"), ["DQN"]),
+    "bc": Page(["bc"], classic_control("20k"), ["DQN"]),
     "r2d2": Page(["r2d2"], classic_control("100k"), ["DQN"]),
     "sac": Page(["sac"], {"HalfCheetah-v5": "100k", "Hopper-v5": "1M"}, ["SAC"]),
     "bbf": Page(
@@ -50,16 +53,33 @@ def published_points(source: str) -> list[list[str]]:
     if source == ZOO:
         _, *rows = csv.reader(Path(__file__).with_name("zoo_curves.csv").read_text().splitlines())
         return rows
-    table = importlib.resources.files(volley) / "launch/report/atari100k_scores.csv"
-    scores = csv.DictReader(table.read_text().splitlines())
-    return [[row["agent"], row["game"], "400k", row["score_mean"]] for row in scores]
+    return [
+        [agent, game, "400k", str(score)]
+        for (agent, _), scores in atari100k.published_scores().items()
+        for game, score in scores.items()
+    ]
+
+
+def command(*arguments: object) -> None:
+    subprocess.run([sys.executable, "-m", "volley", *map(str, arguments)], check=True)
+
+
+def teachers_games(env: str, folder: Path) -> Path:
+    teacher, games = folder / "teachers" / env, folder / "teachers" / f"{env}.parquet"
+    if not games.exists():
+        volley.train(teacher, agent="ppo", env=env, frames=TEACHER_FRAMES, seed=1)
+        command("record", teacher, f"--episodes={TEACHER_GAMES}", "--seed=1", f"--out={games}")
+    return games
 
 
 def train(page: Page, agent: str, env: str, seed: int, folder: Path) -> Path:
     frames = page.frames[env]
     run = folder / agent / env / frames / f"seed-{seed}"  # as in zoo.py, whose runs then serve
-    protocol = {"protocol": "classic"} if page.source == ATARI_100K else {}
-    volley.train(run, agent=agent, env=env, frames=frames, seed=seed, **protocol)
+    flags: dict[str, Any] = {"protocol": "classic"} if page.source == ATARI_100K else {}
+    if agent == "bc":
+        flags["dataset"] = teachers_games(env, folder)
+        flags["settings"] = {"evaluator.every_frames": "2k", "evaluator.episodes": 20}
+    volley.train(run, agent=agent, env=env, frames=frames, seed=seed, **flags)
     return run
 
 
@@ -74,8 +94,9 @@ def draw(name: str, folder: Path) -> None:
     points = [row for row in published_points(page.source) if row[0] in page.published_agents]
     overlay = folder / page.source
     overlay.write_text("\n".join(["variant,env,frames,score", *map(",".join, points)]))
-    flags = "--curves_only", f"--overlay={overlay}", f"--out={report}"
-    subprocess.run([sys.executable, "-m", "volley", "report", *runs, *flags], check=True)
+    scores = "evaluation" if name == "bc" else "training"  # a clone plays no games as it trains
+    flags = "--curves_only", f"--scores={scores}", f"--overlay={overlay}", f"--out={report}"
+    command("report", *runs, *flags)
     shutil.copy(report / "curves_frames.png", folder / f"{name}.png")
 
 
