@@ -76,10 +76,10 @@ def _try(run: CheckedRun, slot: Slot) -> _Trial:
     with tempfile.TemporaryDirectory(prefix="volley-") as scratch:
         directory = RunDirectory(scratch)
         with directory.locked(None):
-            plugin_copies.write(directory.path, plugin_copies.read(run.user_modules))
             directory.write_config(
                 dataclasses.asdict(resolve({"format": FORMAT, **settings}, brief))
             )
+            plugin_copies.write(directory.path, plugin_copies.read(run.user_modules))
         training = run_process.start(directory.path, slot.env, slot.cores)
         try:
             while (status := training.poll().status) is None:
