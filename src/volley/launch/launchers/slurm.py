@@ -61,8 +61,8 @@ def launch(plan: Plan) -> None:
     sbatch.check(text)
     sbatch.check_not_queued(directory.path)
     with directory.locked(stored):
-        directory.write_config(dataclasses.asdict(plan.config))
-        plugin_copies.keep(directory.path, plan.launch_spec.plugins)
+        directory.write_config(dataclasses.asdict(plan.config), plan.launch_spec.plugins)
+        plugin_copies.use(directory.path)
         with files.replacing(directory.path / run_files.SLURM_SCRIPT) as file:
             file.write(text.encode())
     sbatch.submit(text, directory.path)

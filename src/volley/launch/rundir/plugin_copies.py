@@ -29,16 +29,8 @@ def read(originals: Mapping[str, str]) -> Sources:
     }
 
 
-def keep(run: Path, sources: Sources) -> None:
-    write(run, sources)
-    use(run)
-
-
 def write(run: Path, sources: Sources) -> None:
-    """Copies what the run has no copy of, such as a hook that a resume adds.
-
-    Write a run's config first: a folder that a kill left with copies alone would be refused.
-    """
+    """Copies what the run has no copy of, such as a hook that a resume adds."""
     kept = _originals(run)
     sources = {module: source for module, source in sources.items() if module not in kept}
     if not sources:
@@ -57,7 +49,9 @@ def received(sources: Sources) -> Iterator[None]:
     """Uses modules that came from another host."""
     with contextlib.ExitStack() as stack:
         if sources:
-            keep(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="volley-"))), sources)
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="volley-")))
+            write(folder, sources)
+            use(folder)
         yield
 
 

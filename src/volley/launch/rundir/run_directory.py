@@ -21,6 +21,7 @@ from typing import Any
 from volley.common import buckets, files, run_files
 from volley.common.errors import InputError, check_format, parsing
 from volley.common.settings import LIST_SETTINGS
+from volley.launch.rundir import plugin_copies
 from volley.launch.system.display import say
 from volley.rl.storage import checkpoints, records, saved_replay, starts
 
@@ -171,11 +172,15 @@ class RunDirectory:
                 if (self.path / run_files.ROLES).stat().st_mtime != written_at:
                     raise InputError(f"{self.path} is in use by a run on another host")
 
-    def write_config(self, settings: Mapping[str, Any]) -> None:
-        """The versions and the commit stay those that the run began with."""
+    def write_config(
+        self, settings: Mapping[str, Any], sources: plugin_copies.Sources | None = None
+    ) -> None:
+        """Also copies the plug-ins. The versions and commit stay those that the run began with."""
         first = self.document(run_files.CONFIG) or {}
         kept = {key: first[key] for key in _PROVENANCE if key in first}
         files.write_json(self.path / run_files.CONFIG, config_document(settings) | kept)
+        # Last, since a folder that a kill left with copies alone would be refused.
+        plugin_copies.write(self.path, sources or {})
 
     def write_roles(self, roles: list[dict[str, Any]]) -> None:
         files.write_json(self.path / run_files.ROLES, roles)

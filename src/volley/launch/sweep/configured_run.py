@@ -31,5 +31,4 @@ class ConfiguredRun:
     def write_folder(self, sources: plugin_copies.Sources) -> None:
         """Stores its settings and plug-ins, so that it starts with no flags."""
         with self.setup.directory.locked(self.setup.stored):
-            self.setup.directory.write_config(dataclasses.asdict(self.setup.config))
-            plugin_copies.write(self.path, sources)
+            self.setup.directory.write_config(dataclasses.asdict(self.setup.config), sources)

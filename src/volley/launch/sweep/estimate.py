@@ -77,9 +77,9 @@ def _try(run: CheckedRun, slot: Slot) -> _Trial:
         directory = RunDirectory(scratch)
         with directory.locked(None):
             directory.write_config(
-                dataclasses.asdict(resolve({"format": FORMAT, **settings}, brief))
+                dataclasses.asdict(resolve({"format": FORMAT, **settings}, brief)),
+                plugin_copies.read(run.user_modules),
             )
-            plugin_copies.write(directory.path, plugin_copies.read(run.user_modules))
         training = run_process.start(directory.path, slot.env, slot.cores)
         try:
             while (status := training.poll().status) is None:

@@ -110,8 +110,8 @@ def _supervise(
             coordinator = _open_coordinator(setup, cluster, key, sources, launch_id, placement)
             stack.enter_context(coordinator)
         stack.enter_context(directory.locked(setup.stored))
-        directory.write_config(dataclasses.asdict(config))
-        plugin_copies.keep(directory.path, sources)
+        directory.write_config(dataclasses.asdict(config), sources)
+        plugin_copies.use(directory.path)
         say(_describe_plan(config, placement, directory))
         for notice in _notices(setup, spec):
             say(notice)
