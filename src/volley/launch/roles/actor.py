@@ -37,12 +37,12 @@ def act(job: Job, index: int, restarts: int, channel: Channel) -> None:
 
 
 def evaluate(job: Job, channel: Channel) -> None:
-    config = job.config
+    config, threads = job.config, job.placement.actor_threads
     assert config.evaluator.every_frames
     with _blank_agent(job, config.evaluator.device, channel) as agent:
         run_evaluator(
             agent,
-            functools.partial(make_envs_like, job.spec, config.env),
+            functools.partial(make_envs_like, job.spec, config.env, threads=threads),
             job.control,
             channel,
             run_seed=config.seed,
