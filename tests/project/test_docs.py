@@ -1,4 +1,3 @@
-import csv
 import re
 from pathlib import Path
 
@@ -7,12 +6,9 @@ import pytest
 import volley
 from volley import data, extend, policies
 from volley.agents import AGENTS
-from volley.envs.suites import SUITES
 from volley.launch.cli.commands import eval as evaluate
 from volley.launch.cli.commands import train
 from volley.launch.config.resolve import resolve
-from volley.launch.report import results, study, writing
-from volley.launch.rundir.scoring import Rule
 
 ROOT = Path(__file__).parents[2]
 PAGES = {page: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
@@ -83,17 +79,3 @@ def test_links_lead_to_files():
     for page, text in PAGES.items():
         for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
-
-
-def test_bbfs_scores_are_those_of_its_stored_runs():
-    found = study.load(
-        [str(ROOT / "benchmarks/atari100k")], Rule(scores="evaluation"), [], pools=True
-    )
-    lines = writing.text_files(results.compute(found), svgs={})["atari100k.csv"].splitlines()
-    agents = {row["variant"]: row for row in csv.DictReader(lines)}
-    games = [key for key in agents["bbf"] if key in SUITES["atari100k"]]
-    page = PAGES[ROOT / "docs/agents/bbf.md"]
-    for key in ["interquartile_mean", "median", "mean", *games]:
-        name, form = (f"`{key}`", ",.1f") if key in games else (key.replace("_", " "), ".2f")
-        cells = [format(float(agents[agent][key]), form) for agent in ("bbf", "DrQ(eps)", "SPR")]
-        assert f"| {' | '.join([name.capitalize(), *cells])} |" in page

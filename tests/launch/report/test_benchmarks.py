@@ -11,6 +11,7 @@ from volley.envs.suites import SUITES
 from volley.launch.report import results, study, writing
 from volley.launch.rundir.scoring import Rule
 
+ROOT = Path(__file__).parents[3]
 GAMES = {"boxing": [6.1, 18.1], "breakout": [16.1, 16.1], "pong": [-20.7, -20.7], "tennis": [0, 0]}
 
 
@@ -88,3 +89,14 @@ def test_other_protocols_and_budgets_are_not_compared(tmp_path, terms):
     make_runs(tmp_path, **terms)
     assert "atari100k.csv" not in report(tmp_path)
     assert ("atari100k.csv" in report(tmp_path, frames=400_000)) == ("frames" in terms)
+
+
+def test_the_scores_on_bbfs_page_are_those_of_its_stored_runs():
+    files = report(ROOT / "benchmarks/atari100k", scores="evaluation")
+    agents = rows(files["atari100k.csv"], "variant")
+    games = [key for key in agents["bbf"] if key in SUITES["atari100k"]]
+    page = (ROOT / "docs/agents/bbf.md").read_text()
+    for key in ["interquartile_mean", "median", "mean", *games]:
+        name, form = (f"`{key}`", ",.1f") if key in games else (key.replace("_", " "), ".2f")
+        cells = [format(float(agents[agent][key]), form) for agent in ("bbf", "DrQ(eps)", "SPR")]
+        assert f"| {' | '.join([name.capitalize(), *cells])} |" in page
