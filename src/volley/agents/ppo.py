@@ -108,7 +108,9 @@ class Ppo(NetworkAgent):
         state = with_inputs(state, scaler.scale(step), self.spec.action)
         policy, value, _, state = self.network(step.observation, step.is_first, state)
         policy = with_mask(policy, step.action_mask)
-        action, extras = actor_critic.sample_action(policy, self.spec.action, context)
+        action, extras = actor_critic.sample_action(
+            policy, self.spec.action, context, self.config.noise_hold_steps
+        )
         extras["value"] = scaler.to_env_units(value)
         return action, scaler.with_unit(extras, step), with_last_action(state, action)
 

@@ -37,6 +37,7 @@ class ActorCriticConfig(LstmConfig, ValueConfig, UnrollConfig):
     entropy_weight: float = setting(0.005, 0, 1000)
     uniform_kl_weight: float = setting(0.025, 0, 1000)
     uniform_kl_decay: float = setting(2.0, 0, 100)
+    noise_hold_steps: int = setting(1, 1, 10_000)
     normalize_advantages: bool = True
     normalize_values: bool = False
     initial_log_deviation: float = setting(-0.5, -20, 20)  # where the bounds are -1 and 1
@@ -102,10 +103,17 @@ class PolicyValueNetwork(Network):
 
 
 def sample_action(
-    policy: PolicyDistribution, spec: Nest, context: ActContext
+    policy: PolicyDistribution, spec: Nest, context: ActContext, noise_hold_steps: int
 ) -> tuple[Nest, Metrics]:
-    """Gives an action, and the extras that a loss needs. Evaluation plays a Gaussian's mean."""
-    choice = policy.sample(context.seed)
+    """Gives an action, and the extras that a loss needs.
+
+    Evaluation draws new noise at every step, and plays a Gaussian's mean.
+    """
+    if context.is_evaluation or noise_hold_steps == 1:
+        choice = policy.sample(context.seed)
+    else:
+        sample = policy.gumbel_sample if isinstance(policy, Categorical) else policy.sample
+        choice = sample(context.held_seed(noise_hold_steps))
     extras = {"log_probability": policy.log_probability(choice)}
     if not isinstance(policy, Categorical):
         extras["unclipped"] = choice

@@ -39,6 +39,7 @@ ADDED_SETTINGS: Mapping[str, Any] = {
     "agent.bound_deviations": 10.0,
     "agent.initial_log_deviation": -0.5,
     "agent.reward_unit_steps": 0,
+    "agent.noise_hold_steps": 1,
     **_SINCE_0_2_0,
     "env.kwargs": "{}",
     "env.wrappers": (),

@@ -38,10 +38,14 @@ PRIORITY = "priority"
 
 
 class ActContext(NamedTuple):
-    seed: tf.Tensor  # [2], new at every step, for stateless random operations
+    seed: tf.Tensor  # [2], for stateless random operations. The second number counts the steps
     frames: tf.Tensor  # the run's count when these weights were published
     slot: tf.Tensor  # [B], each environment's number in the whole run
     is_evaluation: bool
+
+    def held_seed(self, steps: int) -> tf.Tensor:
+        """Gives a seed that stays the same for so many steps in a row."""
+        return self.seed // [1, steps]
 
 
 class UpdateContext(NamedTuple):

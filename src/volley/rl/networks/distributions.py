@@ -17,6 +17,7 @@ from volley.rl.networks.layers import lengths
 
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 _NOISE_GRID = np.linspace(-8, 8, 257, dtype=np.float32)  # in standard deviations
+_TINY = float(np.finfo(np.float32).tiny)
 # In the place of a masked logit or value. Infinity would give NaN when multiplied by 0.
 MASKED = -1e30
 
@@ -36,6 +37,11 @@ class Categorical(NamedTuple):
         choice = tf.random.stateless_categorical(flat, 1, seed, tf.int32)
         # Logits that are not finite yield an index past the end. The learner reports them.
         return _record(self, tf.reshape(tf.minimum(choice, count - 1), leading))
+
+    def gumbel_sample(self, seed: tf.Tensor) -> tf.Tensor:
+        """A sample by the Gumbel-max trick: with one seed, similar logits give the same choice."""
+        uniform = tf.random.stateless_uniform(lengths(self.logits), seed, minval=_TINY, maxval=1)
+        return self._replace(logits=self.logits - tf.math.log(-tf.math.log(uniform))).mode()
 
     def mode(self) -> tf.Tensor:
         likeliest = tf.argmax(masked(*self), -1, tf.int32)
