@@ -203,6 +203,8 @@ def fingerprint(settings):
     else:
         known = configure(**settings).flat()
         added = {key: value for key, value in ADDED_SETTINGS.items() if key in known}
+        if settings["env"] == "pong" and "agent" not in settings:
+            added["agent.normalize_values"] = False  # as that release's PPO stored it
         config = configure(**added | settings)  # as a resume has it
     agent = make_agent(config)
 

@@ -48,7 +48,9 @@ class Ppo(NetworkAgent):
             "motion_forecast_weight": 2.0,
         },
         fast_on_atari={
-            "discount": 0.98,
+            "trace_decay": 0.92,
+            "normalize_values": True,
+            "noise_hold_steps": 4,
             "learning_rate": 3e-3,
             "rate_decay_power": 1.0,
             "average_updates": 64,

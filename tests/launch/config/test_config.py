@@ -220,7 +220,7 @@ def test_a_resume_may_change_budget_placement_and_logging_only(read):
     assert (config.frames, config.seed, config.env.protocol) == (9e6, 3, "classic")
     for change, message in [
         ({"seed": 4}, "seed: the run has 3, you gave 4"),
-        ({"agent.discount": 0.5}, "agent.discount: the run has 0.98, you gave 0.5"),
+        ({"agent.discount": 0.5}, "agent.discount: the run has 0.99, you gave 0.5"),
         ({"protocol": "sticky"}, "env.protocol: the run has classic, you gave sticky"),
         ({"learner.precision": "float32"}, "the run has auto, you gave float32"),
         (stored(read, protocol="classic"), "seed: the run has 3, you gave 1"),

@@ -53,6 +53,16 @@ def test_all_that_an_older_run_learned_comes_along_with_no_further_flag(source):
     assert said.startswith(f"Loaded from {source} at ") and "New" not in said
 
 
+@pytest.mark.parametrize("normalizes", [False, True])
+def test_a_file_outside_its_run_shows_whether_values_were_normalised(tmp_path, normalizes):
+    config = resolve({"env": "pong", "agent.normalize_values": normalizes})
+    source = make_agent(config)
+    save(tmp_path, config, source, 10)
+    (file,) = tmp_path.glob("checkpoints/frames-*.npz")
+    agent = start_from(file.rename(tmp_path / "weights.npz"))[1]
+    np.testing.assert_equal(variables.read(agent.policy), variables.read(source.policy))
+
+
 def test_the_first_update_keeps_a_loaded_target():
     config, agent, said = start_from(SAC)
     assert all(part in said for part in ("critics", "log_temperature", "target", "optimizer"))
@@ -159,7 +169,7 @@ def test_the_torso_goes_alone_into_another_agent_and_game(tmp_path):
     loaded, new, not_needed = re.split(r"\. New: |\. Not needed: ", said)
     assert loaded.endswith(": encoder/images, encoder/hidden, encoder/norm")
     assert {"action_head", "value_head", "target", "optimizer"} < set(new.split(", "))
-    assert "encoder/hidden/" in new and not_needed == "policy_head."
+    assert "encoder/hidden/" in new and not_needed == "policy_head, value_scale."
     for name, array in variables.read(source.policy).items():
         if name.startswith("encoder/"):
             np.testing.assert_equal(agent.policy[name].numpy(), 0 if "seen" in name else array)

@@ -74,4 +74,4 @@ def test_a_built_in_agent_changes_defaults_only_in_its_table(agent):
 def test_a_subclass_of_ppo_with_tables_of_its_own_keeps_ppos_defaults(tmp_path, layer, rate):
     body = "    PRESETS = {'fast': {}, 'mine': {}}\n    OUTSIDE_ATARI = {}\n"
     config = resolve(layer, {"agent": agent_in(tmp_path, body, parent="Ppo")}).agent
-    assert (config.learning_rate, config.trace_decay) == (rate, 0.95)
+    assert (config.learning_rate, config.adam_beta2) == (rate, 0.995)

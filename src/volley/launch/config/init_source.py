@@ -25,13 +25,14 @@ def checkpoint_of(source: str) -> checkpoints.Checkpoint:
 def settings_of(source: str) -> dict[str, Any]:
     """Unresolved, so that a run with another agent needs none of the source's code.
 
-    A file has settings only while it lies in its own run.
+    A file outside its own run has only what the names of its weights show.
     """
     run, _ = _split(source)
     if run.is_file():
         file, run = run, run.parent.parent
         if file.parent.name != run_files.CHECKPOINTS or not checkpoints.is_from(run, file):
-            return {}
+            weights = checkpoints.read(file).policy
+            return {"agent.normalize_values": "value_scale/moments" in weights}
     stored = RunDirectory(run).stored_config()
     return {**ADDED_SETTINGS, **stored} if stored else {}
 

@@ -38,13 +38,13 @@ PRIORITY = "priority"
 
 
 class ActContext(NamedTuple):
-    seed: tf.Tensor  # [2], for stateless random operations. The second number counts the steps
+    seed: tf.Tensor  # [2], for stateless random operations. The second number counts the calls
     frames: tf.Tensor  # the run's count when these weights were published
     slot: tf.Tensor  # [B], each environment's number in the whole run
     is_evaluation: bool
 
     def held_seed(self, steps: int) -> tf.Tensor:
-        """Gives a seed that stays the same for so many steps in a row."""
+        """Gives one seed for so many calls in a row. An unroll's bootstrap row is a call too."""
         return self.seed // [1, steps]
 
 
