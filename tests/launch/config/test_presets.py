@@ -69,9 +69,13 @@ def test_a_built_in_agent_changes_defaults_only_in_its_table(agent):
 
 
 @pytest.mark.parametrize(
-    ("layer", "rate"), [({}, 3e-3), ({"env": "CartPole-v1"}, 2e-3), ({"preset": "mine"}, 2e-3)]
+    ("layer", "rate", "trace_decay"),
+    [({}, 3e-3, 0.92), ({"env": "CartPole-v1"}, 2e-3, 0.95), ({"preset": "mine"}, 2e-3, 0.95)],
 )
-def test_a_subclass_of_ppo_with_tables_of_its_own_keeps_ppos_defaults(tmp_path, layer, rate):
+def test_a_subclass_of_ppo_with_tables_of_its_own_keeps_ppos_defaults(
+    tmp_path, layer, rate, trace_decay
+):
     body = "    PRESETS = {'fast': {}, 'mine': {}}\n    OUTSIDE_ATARI = {}\n"
     config = resolve(layer, {"agent": agent_in(tmp_path, body, parent="Ppo")}).agent
-    assert (config.learning_rate, config.adam_beta2) == (rate, 0.995)
+    assert (config.learning_rate, config.trace_decay) == (rate, trace_decay)
+    assert config.adam_beta2 == 0.995
