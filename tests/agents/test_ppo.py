@@ -13,7 +13,7 @@ from tests.support.agents import (
 from volley.agents.base.actor_critic import sample_action
 from volley.envs.specs import ArraySpec
 from volley.rl.core.agent import ActContext
-from volley.rl.networks.distributions import Categorical
+from volley.rl.networks.distributions import Categorical, Factored
 
 SMALL = {"agent__envs": 2, "agent__unroll_steps": 2, "agent__minibatch_size": 4}
 
@@ -65,6 +65,18 @@ def test_held_noise_leaves_each_action_its_probability():
 def test_with_held_noise_an_action_changes_only_to_one_whose_logit_has_risen():
     before, after = choices_at(4, [0, 0, 0, 0])[0], choices_at(7, [1, 0, 0, 0])[0]
     assert set(after[after != before]) == {0}
+
+
+def test_so_does_each_number_of_a_compound_action():
+    spec = ArraySpec((2,), np.int32, 0, 2)
+
+    def actions_at(step, logits):
+        policy = Factored((3, 3), tf.constant([logits] * 1000, tf.float32))
+        context = ActContext(tf.constant([3, step], tf.int64), 0, 0, False)
+        return sample_action(policy, spec, context, noise_hold_steps=4)[0].numpy().T
+
+    before, after = actions_at(4, [0] * 6), actions_at(7, [1, 0, 0, 0, 0, 1])
+    assert [set(new[new != old]) for old, new in zip(before, after, strict=True)] == [{0}, {2}]
 
 
 def test_evaluation_draws_new_noise_at_every_step():

@@ -112,7 +112,7 @@ def sample_action(
     if context.is_evaluation or noise_hold_steps == 1:
         choice = policy.sample(context.seed)
     else:
-        sample = policy.gumbel_sample if isinstance(policy, Categorical) else policy.sample
+        sample = policy.sample if isinstance(policy, Gaussian) else policy.gumbel_sample
         choice = sample(context.held_seed(noise_hold_steps))
     extras = {"log_probability": policy.log_probability(choice)}
     if not isinstance(policy, Categorical):

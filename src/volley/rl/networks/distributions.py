@@ -171,8 +171,12 @@ class Factored(NamedTuple):
     mask: Any = ()
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
-        units = [each.sample(tf.add(seed, [1, 0])) for each in self._gaussians()]
+        units = self._sample_units(seed)
         return self._joined(self._categoricals().sample(seed), units)
+
+    def gumbel_sample(self, seed: tf.Tensor) -> tf.Tensor:
+        units = self._sample_units(seed)
+        return self._joined(self._categoricals().gumbel_sample(seed), units)
 
     def sample_discrete(self, seed: tf.Tensor) -> tf.Tensor:
         """Samples the discrete numbers, and takes the mean of the others."""
@@ -214,6 +218,9 @@ class Factored(NamedTuple):
 
     def _gaussians(self) -> list[Gaussian]:
         return [] if self.mean is None else [Gaussian(self.mean, self.log_deviation)]
+
+    def _sample_units(self, seed: tf.Tensor) -> list[tf.Tensor]:
+        return [each.sample(tf.add(seed, [1, 0])) for each in self._gaussians()]
 
     def _joined(self, indices: tf.Tensor, units: list[tf.Tensor]) -> tf.Tensor:
         return _record(self, tf.concat([tf.cast(indices, tf.float32), *units], -1))
