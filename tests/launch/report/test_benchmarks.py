@@ -1,6 +1,7 @@
 """Atari-5 and Atari 100k in a report."""
 
 import csv
+import re
 from pathlib import Path
 
 import pytest
@@ -24,10 +25,10 @@ def rows(text, key):
     return {row[key]: row for row in csv.DictReader(text.splitlines())}
 
 
-def make_runs(folder, games=GAMES, protocol="classic", frames=400_000, episodes=100):
+def make_runs(folder, games=GAMES, protocol="classic", frames=400_000, episodes=100, **more):
     for game, scores in games.items():
         for seed, score in enumerate(scores):
-            settings = {"frames": frames, "seed": seed, "evaluator__episodes": episodes}
+            settings = {"frames": frames, "seed": seed, "evaluator__episodes": episodes} | more
             run = make_run(Path(folder, game, str(seed)), [score] * 20, game, protocol, **settings)
             write_games(run / "evaluations.csv", [(frames, score)])
 
@@ -82,6 +83,21 @@ def test_an_evaluation_from_before_the_end_has_the_caveat(tmp_path):
     make_runs(tmp_path)
     write_games(tmp_path / "pong" / "1" / "evaluations.csv", [(300_000, 0)])
     assert "and these are not" in report(tmp_path, scores="evaluation")["tables.md"]
+
+
+@pytest.mark.parametrize(
+    ("terms", "caveats"),
+    [
+        ({}, []),
+        ({"init_from": "runs/earlier"}, ["6 of the runs also learned from"]),
+        ({"dataset": {"path": "games.parquet"}}, ["6 of the runs also learned from"]),
+        ({"frames": 2_000_000}, ["6 of the runs had another budget"]),
+    ],
+)
+def test_runs_that_were_not_trained_as_the_benchmarks_have_a_caveat(tmp_path, terms, caveats):
+    make_runs(tmp_path, **terms)
+    text = report(tmp_path, frames=400_000)["tables.md"]
+    assert re.findall(r"\d+ of the runs (?:also learned from|had another budget)", text) == caveats
 
 
 @pytest.mark.parametrize("terms", [{"protocol": "sticky"}, {"frames": 800_000}])

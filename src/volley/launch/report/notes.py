@@ -57,12 +57,8 @@ def caveats(results: Results) -> Iterator[str]:
         yield from _about_comparison(study, comparison)
     elif study.pools and len(study.scored) > 1:
         yield "No environment has a score from every variant, so no statistic pools them."
-    if results.atari100k and not _is_scored_as_atari100k(study):
-        yield (
-            f"Published Atari 100k scores are means of {atari100k.EVALUATION_GAMES} games after "
-            "training, and these are not. Train with evaluator.every_frames=400k and "
-            f"evaluator.episodes={atari100k.EVALUATION_GAMES}, and report with --scores=evaluation."
-        )
+    if results.atari100k:
+        yield from _about_atari100k(study, results.atari100k.games)
     drawn = [each for task in study.tasks for each in study.references_for(task)]
     if drawn:
         sources = ", ".join(dict.fromkeys(each.source for each in drawn))
@@ -72,6 +68,26 @@ def caveats(results: Results) -> Iterator[str]:
         )
     elif study.references:
         yield "No curve to overlay has these environments and protocols within these frames."
+
+
+def _about_atari100k(study: Study, games: list[str]) -> Iterator[str]:
+    if not _is_scored_as_atari100k(study):
+        yield (
+            f"Published Atari 100k scores are means of {atari100k.EVALUATION_GAMES} games after "
+            "training, and these are not. Train with evaluator.every_frames=400k and "
+            f"evaluator.episodes={atari100k.EVALUATION_GAMES}, and report with --scores=evaluation."
+        )
+    runs = [entry.run for entry in study.scored if entry.task in games]
+    if helped := sum(any(map(run.settings.get, ("init_from", "dataset.path"))) for run in runs):
+        yield (
+            f"Atari 100k allows only a run's own play, and {helped} of the runs also learned from "
+            "earlier weights or a dataset."
+        )
+    if cut := sum(budget_frames(run) != atari100k.FRAMES for run in runs):
+        yield (
+            f"Atari 100k ends at 400k frames, and {cut} of the runs had another budget. Their "
+            "learning rates and resets did not aim at that end."
+        )
 
 
 def _is_scored_as_atari100k(study: Study) -> bool:
