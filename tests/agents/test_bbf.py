@@ -140,6 +140,12 @@ def test_n_and_the_discount_are_annealed_geometrically(updates, return_steps, di
     assert [each.numpy() for each in horizon] == pytest.approx([discount, return_steps], abs=1e-5)
 
 
+def test_annealing_ends_by_the_next_reset():
+    config = configure("pong", agent="bbf", preset="published", agent__reset_updates=1000).agent
+    assert [each.numpy() for each in config.horizon(1000)] == pytest.approx([0.997, 3])
+    assert [each.numpy() for each in config.horizon(500)] == pytest.approx([0.99051, 5], abs=1e-5)
+
+
 def test_the_loss_has_the_n_and_the_discount_of_its_update():
     same = {"agent__head": "scalar", "agent__reset_updates": 0}
     agent, batch = small("CartPole-v1", agent__annealing_updates=100, **same)
@@ -213,11 +219,52 @@ def test_resets_keep_their_interval_through_a_resume_and_spare_the_end():
     for number, progress in enumerate([0.1] * 8 + [0.9] * 3):
         if number == 5:
             variables.write(resumed.policy | resumed.state, everything(agent))
-        update(batch, update_context(progress))
+        metrics = update(batch, update_context(progress))
         update_resumed(batch, update_context(progress))
         counts.append(agent.optimizer.steps.numpy())
+        assert metrics["updates_since_reset"] == counts[-1]
     assert counts == [1, 2, 3, 1, 2, 3, 1, 2, 3, 4, 5]
     assert_same(everything(resumed), everything(agent))
+
+
+class Td(vx.NetworkAgent):
+    """A user's agent, with the lines that the manual gives for each part."""
+
+    Config = vx.AnnealingConfig
+
+    class ValueNetwork(vx.Network):
+        def __init__(self, config, spec, compute):
+            super().__init__(config, spec, compute)
+            self.head = vx.Dense(1)
+
+        def __call__(self, observation, is_first=(), state=()):
+            return self.head(self.features(observation, is_first, state)[0])[..., 0]
+
+    def make_network(self):
+        return self.ValueNetwork(self.config, self.spec, self.compute)
+
+    def act(self, step, state, context):
+        return tf.zeros_like(step.is_first, tf.int32), (), state
+
+    def loss(self, minibatch, context):
+        steps, encoder = minibatch.steps, self.network.encoder
+        observation = vx.augment(steps.observation, self.spec, context.seed, 4, 0.05, encoder)
+        n_step = vx.leap(steps, *self.config.horizon(self.optimizer.steps))
+        target = n_step.r_t + n_step.discount_t * self.network(n_step.landing(observation))
+        error = tf.stop_gradient(target) - self.network(observation[0])
+        light = tf.reduce_mean(tf.cast(observation, tf.float32))
+        terms = {"discount": tf.reduce_max(n_step.discount_t), "light": light}
+        return vx.Loss(vx.mean_share(tf.square(error)), terms)
+
+
+def test_a_users_agent_switches_on_all_three_parts():
+    settings = {"agent__first_return_steps": 4, "agent__return_steps": 1, "agent__discount": 0.5}
+    settings |= {"agent__annealing_updates": 2, "agent__reset_updates": 3}
+    agent, batch = small("pong", f"{__name__}:Td", **settings)
+    update = tf.function(agent.update, autograph=False)
+    metrics = [update(batch, update_context()._replace(seed=SEED + i)) for i in range(4)]
+    assert [float(each["discount"]) for each in metrics] == [0.5**n for n in (4, 2, 1, 4)]
+    assert len({float(each["light"]) for each in metrics}) == 4
 
 
 def test_what_acts_is_the_target_network():

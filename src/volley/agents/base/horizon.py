@@ -44,7 +44,9 @@ class AnnealingConfig(ReplayConfig):
         horizon = Horizon(self.discount, self.return_steps)
         if not self.annealing_updates:
             return horizon
-        share = tf.minimum(tf.cast(updates, tf.float32) / self.annealing_updates, 1.0)
+        # With resets that come sooner, the final values would never be reached.
+        span_updates = min(self.annealing_updates, self.reset_updates or self.annealing_updates)
+        share = tf.minimum(tf.cast(updates, tf.float32) / span_updates, 1.0)
 
         def between(first: float, last: float) -> tf.Tensor:
             return tf.pow(first, 1 - share) * tf.pow(last, share)

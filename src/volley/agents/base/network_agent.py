@@ -139,6 +139,8 @@ class NetworkAgent(Agent):
                 loss = self.loss(minibatch, context)
             metrics = replicas.total({**loss.terms, "loss": loss.total})
             metrics |= self.optimizer.minimize(loss.total, tape, self._learning_rate(context))
+        if self._resets:
+            metrics["updates_since_reset"] = tf.cast(self.optimizer.steps, tf.float32)
         return metrics if loss.priorities is None else metrics | {PRIORITY: loss.priorities}
 
     def _reset_if_due(self, resets: ShrinkAndPerturb, context: UpdateContext) -> None:
