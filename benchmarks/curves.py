@@ -19,6 +19,7 @@ import volley
 from volley.launch.report import atari100k
 
 ZOO, ATARI_100K = "RL Zoo", "Atari 100k"  # as the legend names them
+DOPAMINE = "Dopamine"  # whose curves come with `volley report`
 TEACHER_FRAMES, TEACHER_GAMES = "300k", 100  # of the PPO that BC imitates
 
 
@@ -35,6 +36,7 @@ def classic_control(frames: str) -> dict[str, str]:
 
 
 PAGES = {
+    "ppo": Page(["ppo"], {"breakout": "2M", "pong": "2.5M"}, ["Nature CNN"], DOPAMINE),
     "impala": Page(["impala"], classic_control("500k"), ["A2C"]),
     "pqn": Page(["pqn"], classic_control("500k"), ["DQN"]),
     "dqn": Page(["dqn", "qr_dqn", "rainbow"], classic_control("100k"), ["DQN", "QR-DQN"]),
@@ -58,6 +60,15 @@ def published_points(source: str) -> list[list[str]]:
         for (agent, _), scores in atari100k.published_scores().items()
         for game, score in scores.items()
     ]
+
+
+def overlay_flag(page: Page, folder: Path) -> str:
+    if page.source == DOPAMINE:
+        return f"--published={','.join(page.published_agents)}"
+    points = [row for row in published_points(page.source) if row[0] in page.published_agents]
+    overlay = folder / page.source
+    overlay.write_text("\n".join(["variant,env,frames,score", *map(",".join, points)]))
+    return f"--overlay={overlay}"
 
 
 def command(*arguments: object) -> None:
@@ -91,11 +102,8 @@ def draw(name: str, folder: Path) -> None:
         for env in page.frames
         for seed in page.seeds
     ]
-    points = [row for row in published_points(page.source) if row[0] in page.published_agents]
-    overlay = folder / page.source
-    overlay.write_text("\n".join(["variant,env,frames,score", *map(",".join, points)]))
     scores = "evaluation" if name == "bc" else "training"  # a clone plays no games as it trains
-    flags = "--curves_only", f"--scores={scores}", f"--overlay={overlay}", f"--out={report}"
+    flags = "--curves_only", f"--scores={scores}", overlay_flag(page, folder), f"--out={report}"
     command("report", *runs, *flags)
     shutil.copy(report / "curves_frames.png", folder / f"{name}.png")
 
