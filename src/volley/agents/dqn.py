@@ -352,7 +352,7 @@ class Der(Dqn):
             "epsilon": 0.01,
             "epsilon_steps": 2000,
         },
-        fast_outside_atari={"scale_rewards": True, "head": "quantile"},
+        fast_outside_atari={**Rainbow.HYPERPARAMETERS.fast_outside_atari, "return_steps": 10},
         # Dopamine's DER.gin and FullRainbowNetwork. Noisy layers turn that file's epsilon off.
         published={
             **Rainbow.HYPERPARAMETERS.published,
